@@ -12,7 +12,7 @@ import (
 	"weak"
 
 	"gatehouse.dev/gatehouse/authn"
-	"gatehouse.dev/gatehouse/internal/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 )
 
 func trusting(ca *authtest.CA) authn.Chain {

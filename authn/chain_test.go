@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"gatehouse.dev/gatehouse/authn"
-	"gatehouse.dev/gatehouse/internal/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 )
 
 // answer is an embedder's Authenticator that always says the same.

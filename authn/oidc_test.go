@@ -15,7 +15,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"gatehouse.dev/gatehouse/authn"
-	"gatehouse.dev/gatehouse/internal/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 )
 
 type claims = authtest.Claims

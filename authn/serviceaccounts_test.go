@@ -13,7 +13,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 
 	"gatehouse.dev/gatehouse/authn"
-	"gatehouse.dev/gatehouse/internal/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 )
 
 const builder = "system:serviceaccount:team:builder"

@@ -12,7 +12,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/textfile"
+	"gatehouse.dev/gatehouse/internal/files/textfile"
 )
 
 // TokenFile accepts the tokens of a kube-apiserver --token-auth-file, of which

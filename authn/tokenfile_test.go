@@ -8,7 +8,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"gatehouse.dev/gatehouse/authn"
-	"gatehouse.dev/gatehouse/internal/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 )
 
 func tokenFiles() map[string]string {

@@ -14,7 +14,7 @@ import (
 	"github.com/caddyserver/certmagic"
 	"github.com/mholt/acmez/v3"
 
-	"gatehouse.dev/gatehouse/internal/pemfile"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"slices"
 	"time"
 
-	"gatehouse.dev/gatehouse/internal/pemfile"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"log/slog"
 	"time"
 
-	"gatehouse.dev/gatehouse/internal/pemfile"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
 )
 
 // Source is a serving certificate that renews itself.

@@ -22,8 +22,8 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/certs"
-	"gatehouse.dev/gatehouse/internal/certtest"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/testkit/certtest"
 )
 
 func check(t *testing.T, err error) {

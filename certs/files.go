@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"gatehouse.dev/gatehouse/internal/pemfile"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
 )
 
 // Files is a Source that follows a certificate file and a key file.

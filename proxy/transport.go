@@ -14,19 +14,19 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
-	"gatehouse.dev/gatehouse/internal/upstream"
+	"gatehouse.dev/gatehouse/internal/kube/transport"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
 // NewTransport returns a transport for Options, to the server and with the
 // credential of config. Until ctx ends it follows the files that config names.
 func NewTransport(ctx context.Context, config *rest.Config, logger *slog.Logger) (http.RoundTripper, error) {
-	transport, err := upstream.New(upstream.Options{Config: config, Logger: logger})
+	connection, err := transport.New(transport.Options{Config: config, Logger: logger})
 	if err != nil {
 		return nil, err
 	}
-	go transport.Run(ctx)
-	return transport, nil
+	go connection.Run(ctx)
+	return connection, nil
 }
 
 var errNoIdentity = errors.New("refusing to send a request without an impersonated identity")
@@ -94,7 +94,7 @@ func (x *exchange) roundTrip(r *http.Request) (*http.Response, error) {
 
 func (x *exchange) unreachable(r *http.Request, cause error) error {
 	// Of a collection's deletes, some may have landed before this one failed.
-	harmless := (r.Method == http.MethodGet && !x.request.RunsCommands() && !x.proxies() || upstream.NotSent(cause)) && x.request.Verb != "deletecollection"
+	harmless := (r.Method == http.MethodGet && !x.request.RunsCommands() && !x.proxies() || transport.NotSent(cause)) && x.request.Verb != "deletecollection"
 	if harmless && (r.Method != http.MethodGet || x.in.Method == http.MethodGet) {
 		return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot reach the apiserver; try again").Because(cause).Retryable()
 	}

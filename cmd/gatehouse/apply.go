@@ -12,10 +12,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/install"
 	"gatehouse.dev/gatehouse/internal/kube"
-	"gatehouse.dev/gatehouse/internal/kubeconfig"
+	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
 )
 
 func newApplyCommand() *cobra.Command {

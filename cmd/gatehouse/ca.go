@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/serving"
+	"gatehouse.dev/gatehouse/internal/server/serving"
 	"gatehouse.dev/gatehouse/internal/state"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gatehouse.dev/gatehouse/internal/admin/diagnose"
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/diagnose"
 )
 
 func newCheckCommand() *cobra.Command {

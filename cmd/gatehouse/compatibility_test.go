@@ -18,12 +18,12 @@ import (
 	clientauth "k8s.io/client-go/pkg/apis/clientauthentication/v1"
 	"k8s.io/client-go/rest"
 
-	"gatehouse.dev/gatehouse/internal/authtest"
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/kubeconfig"
+	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
 	"gatehouse.dev/gatehouse/internal/protocol"
-	"gatehouse.dev/gatehouse/internal/servertest"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/servertest"
 )
 
 // Nothing that is kept here is ever changed: a new format gets a new directory.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gatehouse.dev/gatehouse/internal/login"
+	"gatehouse.dev/gatehouse/internal/client/login"
 )
 
 func newCredentialCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gatehouse.dev/gatehouse/internal/client"
-	"gatehouse.dev/gatehouse/internal/enroll"
+	"gatehouse.dev/gatehouse/internal/client/enroll"
 )
 
 const joinTokenVariable = "GATEHOUSE_JOIN_TOKEN"

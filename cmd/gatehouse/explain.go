@@ -13,12 +13,12 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
-	"gatehouse.dev/gatehouse/internal/cluster"
+	"gatehouse.dev/gatehouse/internal/admin/resources"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/kube"
-	"gatehouse.dev/gatehouse/internal/resources"
-	"gatehouse.dev/gatehouse/internal/upstream"
+	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/internal/kube/transport"
 )
 
 // The exit statuses of explain. A mistake has its own, so that a script never
@@ -162,11 +162,11 @@ func parseRequest(args []string, namespace string) (authz.Request, error) {
 // consultCluster learns what serve would: the roles' rules and the resource's scope.
 func consultCluster(ctx context.Context, cfg *config.Config, request *authz.Request) (*authz.Policy, error) {
 	settings := cfg.Gateway.Spec.Upstream
-	transport, err := upstream.New(upstream.Options{Kubeconfig: settings.Kubeconfig, Servers: settings.Servers})
+	connection, err := transport.New(transport.Options{Kubeconfig: settings.Kubeconfig, Servers: settings.Servers})
 	if err != nil {
 		return nil, err
 	}
-	client, err := kube.ForTransport(transport)
+	client, err := kube.ForTransport(connection)
 	if err != nil {
 		return nil, err
 	}

@@ -14,10 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"gatehouse.dev/gatehouse/internal/authtest"
 	"gatehouse.dev/gatehouse/internal/kube"
-	"gatehouse.dev/gatehouse/internal/servertest"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/servertest"
 )
 
 // fixtureLife is nearly that of the CAs, which no credential can outlast.

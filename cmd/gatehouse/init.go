@@ -16,11 +16,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"gatehouse.dev/gatehouse/internal/atomicfile"
+	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/install"
-	"gatehouse.dev/gatehouse/internal/sources"
+	"gatehouse.dev/gatehouse/internal/files/atomicfile"
+	"gatehouse.dev/gatehouse/internal/server/sources"
 )
 
 type initOptions struct {

@@ -10,7 +10,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/serving"
+	"gatehouse.dev/gatehouse/internal/server/serving"
 )
 
 // nextSteps returns commands that can be pasted as they are. They write a

@@ -14,9 +14,9 @@ import (
 	"sync"
 	"testing"
 
-	"gatehouse.dev/gatehouse/internal/authtest"
-	"gatehouse.dev/gatehouse/internal/certtest"
-	"gatehouse.dev/gatehouse/internal/servertest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/certtest"
+	"gatehouse.dev/gatehouse/internal/testkit/servertest"
 )
 
 // Stored files name their server and issuer, so both need addresses that

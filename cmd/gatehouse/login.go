@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gatehouse.dev/gatehouse/internal/client"
-	"gatehouse.dev/gatehouse/internal/login"
+	"gatehouse.dev/gatehouse/internal/client/login"
 )
 
 func newLoginCommand() *cobra.Command {

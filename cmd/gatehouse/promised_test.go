@@ -24,10 +24,10 @@ import (
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/audit"
-	"gatehouse.dev/gatehouse/internal/authtest"
-	"gatehouse.dev/gatehouse/internal/generated"
 	"gatehouse.dev/gatehouse/internal/protocol"
-	"gatehouse.dev/gatehouse/internal/servertest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/generated"
+	"gatehouse.dev/gatehouse/internal/testkit/servertest"
 )
 
 // `make generate` adds to the list and never takes from it, so a name that has
@@ -103,7 +103,7 @@ func namesInSources(t *testing.T) (names []string) {
 		"route $1":                   regexp.MustCompile(`mux\.Handle(?:Func)?\("GET (/\w+)"`),
 	}
 	root := os.DirFS("../..")
-	for _, dir := range []string{"proxy", "internal/server", "internal/sources"} {
+	for _, dir := range []string{"proxy", "internal/server", "internal/server/sources"} {
 		for _, path := range sourceFiles(root, dir) {
 			text := string(authtest.Must(fs.ReadFile(root, path)))
 			for template, pattern := range patterns {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gatehouse.dev/gatehouse/internal/generated"
+	"gatehouse.dev/gatehouse/internal/testkit/generated"
 )
 
 func allCommands(cmd *cobra.Command) []*cobra.Command {

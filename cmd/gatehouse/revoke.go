@@ -10,8 +10,8 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/credentials"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
 
 // revocationTarget holds the flags that say whose access is meant.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"gatehouse.dev/gatehouse/internal/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 )
 
 func TestEveryDefenceNamesATestThatExists(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"time"
 	"unicode"
 
-	"gatehouse.dev/gatehouse/internal/pemfile"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
 )
 
 const requestTimeout = 30 * time.Second

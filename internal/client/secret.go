@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"gatehouse.dev/gatehouse/internal/textfile"
+	"gatehouse.dev/gatehouse/internal/files/textfile"
 )
 
 // Stdin is the path that stands for standard input.

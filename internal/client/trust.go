@@ -14,7 +14,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"gatehouse.dev/gatehouse/certs"
-	"gatehouse.dev/gatehouse/internal/pemfile"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 

@@ -17,7 +17,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/generated"
+	"gatehouse.dev/gatehouse/internal/testkit/generated"
 )
 
 func kinds() []reflect.Type {

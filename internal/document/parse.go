@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"gatehouse.dev/gatehouse/internal/textfile"
+	"gatehouse.dev/gatehouse/internal/files/textfile"
 )
 
 // APIVersion is the one apiVersion that documents may have.

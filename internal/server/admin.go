@@ -17,7 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/serving"
+	"gatehouse.dev/gatehouse/internal/server/serving"
 )
 
 func (s *server) serveAdmin(ctx context.Context, listener net.Listener, limits config.Limits) error {

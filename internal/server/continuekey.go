@@ -4,8 +4,8 @@ import (
 	"context"
 	"log/slog"
 
-	"gatehouse.dev/gatehouse/internal/credentials"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/state/credentials"
 	"gatehouse.dev/gatehouse/proxy"
 )
 

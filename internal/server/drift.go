@@ -6,7 +6,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"gatehouse.dev/gatehouse/internal/install"
+	"gatehouse.dev/gatehouse/internal/admin/install"
 )
 
 // watchDrift compares the installed RBAC with the configuration after each

@@ -12,13 +12,13 @@ import (
 	"strings"
 	"time"
 
-	"gatehouse.dev/gatehouse/internal/authtest"
+	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/credentials"
-	"gatehouse.dev/gatehouse/internal/install"
 	"gatehouse.dev/gatehouse/internal/protocol"
-	"gatehouse.dev/gatehouse/internal/servertest"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/state/credentials"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/servertest"
 )
 
 // A probe describes one behaviour of a site, as an outsider sees it.

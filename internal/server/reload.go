@@ -11,7 +11,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/sources"
+	"gatehouse.dev/gatehouse/internal/server/sources"
 	"gatehouse.dev/gatehouse/proxy"
 )
 

@@ -20,10 +20,10 @@ import (
 	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube"
-	"gatehouse.dev/gatehouse/internal/serving"
-	"gatehouse.dev/gatehouse/internal/sources"
+	"gatehouse.dev/gatehouse/internal/kube/transport"
+	"gatehouse.dev/gatehouse/internal/server/serving"
+	"gatehouse.dev/gatehouse/internal/server/sources"
 	"gatehouse.dev/gatehouse/internal/state"
-	"gatehouse.dev/gatehouse/internal/upstream"
 	"gatehouse.dev/gatehouse/proxy"
 )
 
@@ -90,7 +90,7 @@ func Run(ctx context.Context, options Options) (err error) {
 
 // assemble builds the parts, without touching the network.
 func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
-	transport, client, err := s.connect(spec.Upstream.Kubeconfig, spec.Upstream.Servers)
+	connection, client, err := s.connect(spec.Upstream.Kubeconfig, spec.Upstream.Servers)
 	if err != nil {
 		return fmt.Errorf("%s: upstream: %w", spec.Position.At("upstream"), err)
 	}
@@ -101,7 +101,7 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 	if s.certificate, err = serving.Open(ctx, spec, s.store, s.Logger); err != nil {
 		return fmt.Errorf("%s: tls: %w", spec.Position.At("tls"), err)
 	}
-	s.metrics.registry.MustRegister(expiries{"serving": s.certificate.NotAfter, "upstream": transport.NotAfter})
+	s.metrics.registry.MustRegister(expiries{"serving": s.certificate.NotAfter, "upstream": connection.NotAfter})
 
 	auditLog := s.Stdout
 	if spec.Audit.Path != "" {
@@ -115,19 +115,19 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 		Changed: func() { s.proxy.Recheck() },
 	})
 	s.proxy, err = proxy.New(proxy.Options{
-		Transport: transport, Audit: auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.sources,
+		Transport: connection, Audit: auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.sources,
 	})
 	return err
 }
 
-func (s *server) connect(kubeconfig string, servers []string) (*upstream.Transport, *kube.Client, error) {
-	transport, err := upstream.New(upstream.Options{Kubeconfig: kubeconfig, Servers: servers, Logger: s.Logger})
+func (s *server) connect(kubeconfig string, servers []string) (*transport.Transport, *kube.Client, error) {
+	connection, err := transport.New(transport.Options{Kubeconfig: kubeconfig, Servers: servers, Logger: s.Logger})
 	if err != nil {
 		return nil, nil, err
 	}
-	s.transports = append(s.transports, transport.Run)
-	client, err := kube.ForTransport(transport)
-	return transport, client, err
+	s.transports = append(s.transports, connection.Run)
+	client, err := kube.ForTransport(connection)
+	return connection, client, err
 }
 
 func (s *server) openState(spec config.GatewaySpec) (_ state.Store, err error) {

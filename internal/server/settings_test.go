@@ -7,10 +7,10 @@ import (
 	"syscall"
 	"testing"
 
-	"gatehouse.dev/gatehouse/internal/authtest"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/protocol"
-	"gatehouse.dev/gatehouse/internal/servertest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/servertest"
 )
 
 // setting replaces from with to in testdata/settings.yaml, and gives what a

@@ -16,10 +16,10 @@ import (
 
 	"golang.org/x/crypto/bcrypt"
 
-	"gatehouse.dev/gatehouse/internal/authtest"
-	"gatehouse.dev/gatehouse/internal/certtest"
 	"gatehouse.dev/gatehouse/internal/server"
-	"gatehouse.dev/gatehouse/internal/servertest"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/certtest"
+	"gatehouse.dev/gatehouse/internal/testkit/servertest"
 )
 
 // site is a server in this process, with the files and peers that

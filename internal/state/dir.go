@@ -13,7 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"gatehouse.dev/gatehouse/internal/atomicfile"
+	"gatehouse.dev/gatehouse/internal/files/atomicfile"
 )
 
 const (

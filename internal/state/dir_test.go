@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"gatehouse.dev/gatehouse/internal/atomicfile"
+	"gatehouse.dev/gatehouse/internal/files/atomicfile"
 	"gatehouse.dev/gatehouse/internal/state"
-	"gatehouse.dev/gatehouse/internal/state/statetest"
+	"gatehouse.dev/gatehouse/internal/testkit/statetest"
 )
 
 func check(t testing.TB, err error) {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"gatehouse.dev/gatehouse/internal/atomicfile"
+	"gatehouse.dev/gatehouse/internal/files/atomicfile"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube"
-	"gatehouse.dev/gatehouse/internal/kubeconfig"
+	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
 )
 
 // Open returns the store that a configuration names, for a command. It reads

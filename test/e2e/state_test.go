@@ -17,7 +17,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/state"
-	"gatehouse.dev/gatehouse/internal/state/statetest"
+	"gatehouse.dev/gatehouse/internal/testkit/statetest"
 	"gatehouse.dev/gatehouse/test/testbed"
 )
 

@@ -1,0 +1,172 @@
+package diagnose
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+
+	"gatehouse.dev/gatehouse/certs"
+	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
+	"gatehouse.dev/gatehouse/internal/server/serving"
+	"gatehouse.dev/gatehouse/internal/server/sources"
+	"gatehouse.dev/gatehouse/internal/state"
+)
+
+// timeout bounds one question to one host.
+const timeout = 15 * time.Second
+
+// Level is how bad a finding is.
+type Level string
+
+// The levels.
+const (
+	OK      Level = "ok"
+	Warning Level = "warn"
+	Failure Level = "FAIL"
+)
+
+// Finding is the outcome of one check. Unless it is OK, it has a remedy.
+type Finding struct {
+	Level  Level
+	Topic  string
+	Text   string
+	Remedy string
+}
+
+// Files reads what the configuration names, as serve would, offline. Its
+// error is a document.Problems.
+func Files(spec config.GatewaySpec) error {
+	var problems document.Problems
+	for _, named := range []struct {
+		at   document.Position
+		path string
+	}{{spec.Upstream.Position, spec.Upstream.Kubeconfig}, {spec.State.Position, spec.State.Kubeconfig}} {
+		if named.path == "" {
+			continue
+		}
+		if _, err := kubeconfig.RESTConfig(named.path); err != nil {
+			problems.Addf(named.at.At("kubeconfig"), "%v", err)
+		}
+	}
+	if err := serving.Check(spec); err != nil {
+		problems.Addf(spec.Position.At("tls"), "%v", err)
+	}
+	err := sources.Check(spec)
+	if found, ok := errors.AsType[document.Problems](err); ok {
+		problems = append(problems, found...)
+	} else if err != nil {
+		problems.Addf(spec.Position.At("sources"), "%v", err)
+	}
+	return problems.Err()
+}
+
+// Live tries the apiserver, the installed RBAC, the state store and the
+// issuers, and reports each finding as it is made.
+func Live(ctx context.Context, cfg *config.Config, report func(Finding)) {
+	d := doctor{cfg: cfg, spec: cfg.Gateway.Spec, report: report}
+	if connection := d.upstream(ctx); connection != nil {
+		d.rbac(ctx, connection)
+	}
+	d.state(ctx)
+	d.servingCertificate()
+	for _, source := range d.spec.Sources {
+		d.source(ctx, source)
+	}
+}
+
+type doctor struct {
+	cfg    *config.Config
+	spec   config.GatewaySpec
+	report func(Finding)
+}
+
+func (d doctor) okf(topic, format string, args ...any) {
+	d.report(Finding{OK, topic, fmt.Sprintf(format, args...), ""})
+}
+
+func (d doctor) failf(topic, remedy, format string, args ...any) {
+	d.report(Finding{Failure, topic, fmt.Sprintf(format, args...), remedy})
+}
+
+// expiry warns in the last fifth of a lifetime, by when any automatic renewal
+// would have happened, and no earlier than a month before the end.
+func (d doctor) expiry(what string, start, end time.Time, remedy string) {
+	left, when := time.Until(end), end.UTC().Format(time.RFC3339)
+	switch {
+	case left <= 0:
+		d.failf("expiry", remedy, "%s expired at %s", what, when)
+	case time.Now().Before(start):
+		d.failf("expiry", "correct this machine's clock", "%s is not valid until %s", what, start.UTC().Format(time.RFC3339))
+	case left < min(end.Sub(start)/5, 30*24*time.Hour):
+		d.report(Finding{Warning, "expiry", what + " expires soon, at " + when, remedy})
+	default:
+		d.okf("expiry", "%s is valid until %s", what, when)
+	}
+}
+
+func (d doctor) servingCertificate() {
+	if d.spec.TLS.CertFile == "" {
+		return
+	}
+	const remedy = "put a new certificate in tls.certFile; serve picks it up by itself"
+	source, err := certs.OpenFiles(d.spec.TLS.CertFile, d.spec.TLS.KeyFile, nil)
+	var pair *tls.Certificate
+	if err == nil {
+		pair, err = source.GetCertificate(&tls.ClientHelloInfo{})
+	}
+	if err != nil {
+		d.failf("tls", remedy, "%v", err)
+		return
+	}
+	d.expiry("the serving certificate", pair.Leaf.NotBefore, pair.Leaf.NotAfter, remedy)
+	for _, name := range d.spec.CertificateNames() {
+		if err := pair.Leaf.VerifyHostname(name); err != nil {
+			d.report(Finding{Warning, "tls", err.Error(), "unless a gateway in front ends TLS, use a certificate for the host of publicURL"})
+		}
+	}
+}
+
+func (d doctor) state(ctx context.Context) {
+	if d.spec.State.Namespace == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	store, err := state.Open(d.spec)
+	if err == nil {
+		_, err = store.List(ctx, "ca/")
+	}
+	if err != nil {
+		d.failf("state", "let the credential get, list, watch, create, update and delete Secrets and Leases there; `gatehouse apply` does so for the upstream's", "%v", err)
+		return
+	}
+	d.okf("state", "the namespace %s can be read", d.spec.State.Namespace)
+}
+
+func (d doctor) source(ctx context.Context, source config.Source) {
+	if h := source.Htpasswd; h != nil {
+		d.expiry("the source "+source.Name, time.Time{}, h.Until, "move its users to another source and remove it, or set a later until")
+	}
+	if source.OIDC == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	switch err := sources.Probe(ctx, source); {
+	case err == nil:
+		d.okf("issuer", "%s publishes keys for the source %s", source.OIDC.Issuer, source.Name)
+	case untrusted(err):
+		d.failf("issuer", "set oidc.caFile to the CA of the issuer's certificate", "source %s: %v", source.Name, err)
+	default:
+		d.failf("issuer", "check that this machine reaches the issuer, and that oidc.issuer is exactly its tokens' iss claim", "source %s: %v", source.Name, err)
+	}
+}
+
+func untrusted(err error) bool {
+	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok
+}

@@ -1,0 +1,115 @@
+package diagnose
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"gatehouse.dev/gatehouse/internal/admin/install"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
+	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
+)
+
+const (
+	maxSkew = 30 * time.Second
+	renew   = "renew it with `gatehouse init --kubeconfig ADMIN`, or replace it in upstream.kubeconfig"
+)
+
+// upstream tries every server, and returns a connection that works, if any does.
+func (d doctor) upstream(ctx context.Context) (working *rest.Config) {
+	base, err := kubeconfig.RESTConfig(d.spec.Upstream.Kubeconfig)
+	if err != nil {
+		d.failf("upstream", "set upstream.kubeconfig, or run this check in Gatehouse's pod", "%v", err)
+		return nil
+	}
+	d.credentialExpiry(base)
+	servers := d.spec.Upstream.Servers
+	if len(servers) == 0 {
+		servers = []string{base.Host}
+	}
+	for _, server := range servers {
+		connection := rest.CopyConfig(base)
+		connection.Host = server
+		if d.reach(ctx, connection) && d.authenticate(ctx, connection) {
+			working = connection
+		}
+	}
+	return working
+}
+
+func (d doctor) credentialExpiry(connection *rest.Config) {
+	if chain, err := pemfile.Certificates(connection.CertData); err == nil {
+		d.expiry("the upstream client certificate", chain[0].NotBefore, chain[0].NotAfter, renew)
+	}
+	// The token is Gatehouse's own and is only described here, so it needs no verification.
+	var claims jwt.Claims
+	token, err := jwt.ParseSigned(connection.BearerToken, []jose.SignatureAlgorithm{jose.RS256, jose.ES256, jose.ES384, jose.ES512})
+	if err == nil && token.UnsafeClaimsWithoutVerification(&claims) == nil && claims.Expiry != nil {
+		d.expiry("the upstream token", claims.NotBefore.Time(), claims.Expiry.Time(), renew)
+	}
+}
+
+// reach is content with any answer: a refusal too proves the route and the
+// trust, and carries the server's time.
+func (d doctor) reach(ctx context.Context, connection *rest.Config) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	host := connection.Host
+	before := time.Now()
+	header, err := headerOf(ctx, connection, strings.TrimSuffix(host, "/")+"/version")
+	if untrusted(err) {
+		d.failf("trust", "give the kubeconfig the cluster's certificate-authority and an address that the apiserver's certificate names, and check this machine's clock", "%s: %v", host, err)
+		return false
+	} else if err != nil {
+		d.failf("upstream", "check the server's address, that the apiserver is running, and any firewall or proxy on the way", "%s cannot be reached: %v", host, err)
+		return false
+	}
+	d.okf("upstream", "%s answers, with a trusted certificate", host)
+
+	theirs, err := http.ParseTime(header.Get("Date"))
+	if err != nil {
+		d.report(Finding{Warning, "clock", host + " does not tell its time", "compare the two clocks by hand"})
+	} else if skew := max(before.Sub(theirs), time.Until(theirs)); skew > maxSkew {
+		d.failf("clock", "run NTP on both machines; tokens and certificates depend on the time", "this machine's clock and that of %s differ by %s", host, skew.Round(time.Second))
+	} else {
+		d.okf("clock", "within %s of the apiserver's", maxSkew)
+	}
+	return true
+}
+
+func headerOf(ctx context.Context, connection *rest.Config, url string) (http.Header, error) {
+	transport, err := rest.TransportFor(connection)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	return response.Header, response.Body.Close()
+}
+
+func (d doctor) authenticate(ctx context.Context, connection *rest.Config) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	user, err := install.WhoAmI(ctx, connection)
+	switch {
+	case err == nil:
+		d.okf("credential", "%s knows Gatehouse as %s", connection.Host, user)
+	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
+		d.failf("credential", renew, "%s does not accept Gatehouse's credential: %v", connection.Host, err)
+	default:
+		d.failf("credential", "check that the address is an apiserver's, and that kubectl works with upstream.kubeconfig", "%s: %v", connection.Host, err)
+	}
+	return err == nil
+}

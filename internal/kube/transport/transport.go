@@ -1,0 +1,183 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
+)
+
+// maxRefusals bounds how often a request is sent again after a server declined
+// to start it. Under GOAWAYs a few in a row are ordinary.
+const maxRefusals = 30
+
+// Options say where the apiserver is and how to authenticate to it.
+type Options struct {
+	// Kubeconfig is a file. Without it and Config, the pod's ServiceAccount is used.
+	Kubeconfig string
+	// Config replaces Kubeconfig. The files that it names are followed too.
+	Config *rest.Config
+	// Servers replace the kubeconfig's server with several of the same cluster.
+	Servers []string
+	// Logger may be nil.
+	Logger *slog.Logger
+}
+
+// Transport is an http.RoundTripper to the apiserver. It works without Run,
+// but then keeps its first credential and probes no server.
+type Transport struct {
+	options Options
+	servers []*url.URL // from the options
+	logger  *slog.Logger
+	current atomic.Pointer[session]
+	// rejected is set by a 401, to ask an exec plugin for a new credential early.
+	rejected atomic.Bool
+
+	// reloading is a lock that can be given up on. It guards plugin.
+	reloading chan struct{}
+	plugin    pluginCache
+}
+
+// New reads and checks the kubeconfig and the files that it names. It makes no
+// connection and runs no plugin.
+func New(options Options) (*Transport, error) {
+	t := &Transport{options: options, logger: options.Logger, reloading: make(chan struct{}, 1)}
+	if t.logger == nil {
+		t.logger = slog.New(slog.DiscardHandler)
+	}
+	for _, server := range options.Servers {
+		address, err := kubeconfig.ParseServer(server)
+		if err != nil {
+			return nil, fmt.Errorf("upstream.servers: %w", err)
+		}
+		t.servers = append(t.servers, address)
+	}
+	config, err := t.load()
+	if err != nil {
+		return nil, err
+	}
+	if !usesPlugin(config) {
+		if err := t.adopt(config, time.Time{}); err != nil {
+			return nil, err
+		}
+	}
+	return t, nil
+}
+
+// NotAfter is when the client certificate or the plugin's credential expires,
+// or zero if that is unknown.
+func (t *Transport) NotAfter() time.Time {
+	if s := t.current.Load(); s != nil {
+		return s.notAfter
+	}
+	return time.Time{}
+}
+
+// RoundTrip sends a request to a healthy server, whatever scheme and host its
+// URL has. A request with an Upgrade header goes over a new HTTP/1.1
+// connection. It neither compresses nor follows redirects.
+//
+// A request that a server certainly did not process is sent again, if it has
+// no body or has GetBody. So is a plain read whose connection failed.
+func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	trip := trip{request: request, body: request.Body}
+	for {
+		s, err := t.session(request.Context())
+		if err != nil {
+			return nil, trip.fail(err)
+		}
+		server := s.fleet.pick(trip.failed)
+		response, outcome, err := server.send(trip.outgoing(server.address, s.authorization))
+		if err == nil {
+			if response.StatusCode == http.StatusUnauthorized {
+				t.rejected.Store(true)
+			}
+			response.Request = request
+			return response, nil
+		}
+		if outcome == unreachable && request.Context().Err() == nil && len(s.fleet.servers) > 1 {
+			server.setHealth(down, err)
+		}
+		if !trip.again(server, outcome, len(s.fleet.servers)) {
+			return nil, trip.fail(fmt.Errorf("apiserver %s: %w", server.address.Host, err))
+		}
+	}
+}
+
+// session returns the present credential, which a plugin may have yet to supply.
+func (t *Transport) session(ctx context.Context) (*session, error) {
+	if s := t.current.Load(); s != nil {
+		return s, nil
+	}
+	if err := t.reload(ctx); err != nil {
+		return nil, err
+	}
+	return t.current.Load(), nil
+}
+
+// NotSent reports whether an error from RoundTrip means that the apiserver
+// certainly did not process the request.
+func NotSent(err error) bool {
+	_, ok := errors.AsType[*notSentError](err)
+	return ok
+}
+
+type notSentError struct{ error }
+
+func (e *notSentError) Unwrap() error { return e.error }
+
+// outcome is what is known of a failed attempt.
+type outcome int
+
+const (
+	// lost requests may have been processed.
+	lost outcome = iota
+	// refused requests were not processed, and the server may take them next time.
+	refused
+	// unreachable requests were not processed, for want of a connection.
+	unreachable
+)
+
+// streamError has the shape of net/http's HTTP/2 stream error, which
+// errors.As converts to any struct with the same fields.
+type streamError struct {
+	StreamID uint32
+	Code     uint32
+	Cause    error
+}
+
+func (e streamError) Error() string { return fmt.Sprintf("stream error %d", e.Code) }
+
+// classify recognises the HTTP/2 failures that RFC 9113, section 8.7, lets a
+// client retry. net/http does not export three of them; if their wording
+// changes they count as lost, which is safe, and the GOAWAY tests fail.
+func classify(err error) outcome {
+	const refusedStream = 7
+	if reset, ok := errors.AsType[streamError](err); ok && reset.Code == refusedStream {
+		return refused
+	}
+	switch err.Error() {
+	case "http2: client conn not usable",
+		"http2: client conn could not be established",
+		"http2: Transport received Server's graceful shutdown GOAWAY":
+		return refused
+	}
+	return lost
+}
+
+func isUpgrade(request *http.Request) bool { return len(request.Header["Upgrade"]) > 0 }
+
+// isPlainRead excludes the GETs that run a command or reach a workload.
+func isPlainRead(request *http.Request) bool {
+	return (request.Method == http.MethodGet || request.Method == http.MethodHead || request.Method == "") &&
+		!isUpgrade(request) && !strings.Contains(request.URL.Path+"/", "/proxy/")
+}

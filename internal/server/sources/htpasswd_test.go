@@ -1,0 +1,86 @@
+package sources
+
+import (
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+)
+
+// apr1OldSecret is from `openssl passwd -apr1 old-secret`.
+const apr1OldSecret = "$apr1$r31EXlqY$XK6Jsbrk3oVg2JGWj13140"
+
+func passwordFiles() map[string]string {
+	apache := strings.Replace(hash("secret"), "$2a$", "$2y$", 1)
+	plain := "zoë:" + apache + "\nold:" + apr1OldSecret + "\n"
+	return map[string]string{
+		"plain":             plain,
+		"a byte-order mark": "\ufeff" + plain,
+		"CRLF":              strings.ReplaceAll(plain, "\n", "\r\n"),
+		"UTF-16":            authtest.Must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(plain)),
+		"comments":          "# people\n\n#gone:" + apache + "\nzoë:" + apache + ":Zoë: team a\nold:" + apr1OldSecret + " # until June",
+		"spaces":            "  zoë: " + apache + " \t\nold :" + apr1OldSecret + " ",
+		"a line twice":      plain + plain,
+	}
+}
+
+func TestPasswordFilesAreReadAsPeopleSaveThem(t *testing.T) {
+	for name, text := range passwordFiles() {
+		f, err := parsePasswords("htpasswd", []byte(text))
+		if err != nil {
+			t.Errorf("%s: %v", name, err)
+		} else if len(f.entries) != 2 || !f.matches("zoë", "secret") || !f.matches("old", "old-secret") ||
+			f.matches("zoë", "old-secret") || f.matches("old", "secret") || f.matches("gone", "secret") {
+			t.Errorf("%s was misread", name)
+		}
+	}
+}
+
+func TestOtherHashesAreNamedAndRefused(t *testing.T) {
+	for line, want := range map[string]string{
+		"bob:{SHA}s3cret":      "SHA-1",
+		"bob:$6$s3cret$abc":    "SHA-512",
+		"bob:$1$s3cret$abc":    "MD5-crypt",
+		"bob:s3cret7890123":    "DES",
+		"bob:s3cret":           "plaintext",
+		"bob:$2y$05$s3cret":    "cut short",
+		"bob:$$apr1$$s3cret$$": "doubled",
+		"bob:":                 "no hash",
+		"s3cret":               "no colon",
+		":" + apr1OldSecret:    "empty",
+		"old:" + hash("other"): "earlier line",
+		"bob:" + strings.Replace(hash("x"), "$04$", "$31$", 1): "cost",
+	} {
+		_, err := parsePasswords("htpasswd", []byte("old:"+apr1OldSecret+"\n"+line))
+		if err == nil || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%q gave %v", line, err)
+			continue
+		}
+		authtest.Contains(t, err.Error(), "htpasswd:2: ", want)
+	}
+}
+
+func FuzzHtpasswd(f *testing.F) {
+	for _, text := range passwordFiles() {
+		f.Add(text)
+	}
+	f.Add("bob:\nbob:{PLAIN}guess\nbob:guess")
+	f.Fuzz(func(t *testing.T, text string) {
+		passwords, err := parsePasswords("htpasswd", []byte(text))
+		if err != nil {
+			authtest.Contains(t, err.Error(), "htpasswd:")
+			return
+		}
+		for user, entry := range passwords.entries {
+			if err := authn.CheckName(user); err != nil || passwords.decoys[entry.cost] == nil {
+				t.Errorf("user %q: %v, or it has no decoy", user, err)
+			}
+			if entry.cost <= 4 && entry.hash.MatchesPassword("guess") {
+				t.Errorf("user %q takes a password that nobody set", user)
+			}
+		}
+	})
+}
