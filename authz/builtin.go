@@ -3,16 +3,22 @@ package authz
 import (
 	"embed"
 	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
 
 	"gatehouse.dev/gatehouse/internal/document"
 )
 
-//go:embed builtin/*.yaml
+//go:embed builtin/*.yaml builtin/optional/*.yaml
 var builtinFiles embed.FS
 
 // Builtin is a profile or guard that ships with Gatehouse.
 type Builtin struct {
 	Kind, Name, Description string
+	// Optional marks a guard that holds only if Documents.OptionalGuards lists it.
+	Optional bool
 	// YAML is the document, in the format that users write.
 	YAML []byte
 
@@ -23,16 +29,22 @@ type Builtin struct {
 
 // Builtins returns the built-in profiles and guards, in name order.
 func Builtins() []Builtin {
-	entries, err := builtinFiles.ReadDir("builtin")
+	builtins := slices.Concat(readBuiltins("builtin", false), readBuiltins("builtin/optional", true))
+	slices.SortFunc(builtins, func(a, b Builtin) int { return strings.Compare(a.Name, b.Name) })
+	return builtins
+}
+
+func readBuiltins(dir string, optional bool) []Builtin {
+	files, err := fs.Glob(builtinFiles, dir+"/*.yaml")
 	mustBeValid(err)
-	builtins := make([]Builtin, len(entries))
-	for i, entry := range entries {
-		data, err := builtinFiles.ReadFile("builtin/" + entry.Name())
+	builtins := make([]Builtin, len(files))
+	for i, file := range files {
+		data, err := builtinFiles.ReadFile(file)
 		mustBeValid(err)
-		docs, problems := document.Parse("built-in "+entry.Name(), data)
+		docs, problems := document.Parse("built-in "+path.Base(file), data)
 		mustBeValid(problems.Err())
 
-		b := Builtin{Kind: docs[0].Kind, YAML: data}
+		b := Builtin{Kind: docs[0].Kind, Optional: optional, YAML: data}
 		if b.Kind == "Guard" {
 			guard, problems := document.Decode[Guard](docs[0])
 			mustBeValid(problems.Err())
@@ -45,6 +57,16 @@ func Builtins() []Builtin {
 		builtins[i] = b
 	}
 	return builtins
+}
+
+// reservedBuiltin reports whether a built-in is as old as the configuration
+// format. Any other name may already be in use in somebody's files, so their
+// own document of that name takes the built-in's place. This list never grows.
+func reservedBuiltin(name string) bool {
+	return slices.Contains([]string{
+		"view", "edit", "admin", "cluster-admin", "karmada-agent", "capi-autoscaler", "capi-cluster-user",
+		"escapes", "keda", "capi-identities",
+	}, name)
 }
 
 // mustBeValid is for what is compiled into the binary, which no input can break.

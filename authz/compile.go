@@ -28,6 +28,11 @@ type Documents struct {
 	// StateNamespace holds Gatehouse's state in this cluster, if any does. No
 	// confined tenant gets into it.
 	StateNamespace string
+	// OptionalGuards turns on the built-in guards that are off by default. ["*"]
+	// turns on all of them, those of later releases included.
+	OptionalGuards []string
+	// Position is that of the Gateway's spec, where those two are written.
+	Position Position
 }
 
 type compiler struct {
@@ -61,6 +66,12 @@ var compiledBuiltins = sync.OnceValue(func() *compiler {
 	c := newCompiler()
 	for _, b := range Builtins() {
 		c.define(b.profiles, b.guards)
+		if b.Optional {
+			c.guards[b.Name].optional = true
+		}
+		if !reservedBuiltin(b.Name) {
+			delete(c.seen, strings.ToLower(b.Kind)+" "+b.Name)
+		}
 	}
 	mustBeValid(c.problems.Err())
 	return c
@@ -87,6 +98,7 @@ func Compile(docs Documents) (*Policy, error) {
 	c.policy.stateNamespace = docs.StateNamespace
 	c.policy.profiles, c.guards, c.seen = maps.Clone(builtins.policy.profiles), maps.Clone(builtins.guards), maps.Clone(builtins.seen)
 	c.define(docs.Profiles, docs.Guards)
+	c.chooseGuards(docs.OptionalGuards, docs.Position.At("guards"))
 	for _, doc := range docs.Tenants {
 		c.claim("tenant", doc.Metadata.Name, doc.Position)
 		c.tenant(&doc)
@@ -173,27 +185,6 @@ func (c *compiler) tenant(doc *Tenant) {
 		c.policy.members.add(&member{Member: written, grant: grants[written.Profile]})
 	}
 	t.unusedParams = slices.Sorted(maps.Keys(unused))
-}
-
-// bindGuards gives the tenant the rules of its guards, and returns the guards.
-func (c *compiler) bindGuards(t *tenant, spec *TenantSpec) (bound []*guard) {
-	names := slices.Sorted(maps.Keys(c.guards))
-	for _, name := range spec.SkipGuards {
-		if c.guards[name] == nil {
-			c.problems.Addf(spec.Position.At("skipGuards"), "there is no guard %q; %s", name, document.Suggest(name, names))
-		}
-	}
-	for _, name := range names {
-		if t.wide || slices.Contains(spec.SkipGuards, name) {
-			continue
-		}
-		g, rules := c.guards[name], c.guards[name].defaults
-		if len(spec.Params) > 0 {
-			rules = g.bind(g.params.bind(spec.Params, true, c.paramReporter(t, spec, "guard", name)))
-		}
-		t.guards, bound = append(t.guards, rules...), append(bound, g)
-	}
-	return bound
 }
 
 func (c *compiler) paramReporter(t *tenant, spec *TenantSpec, kind, user string) func(name, fault string) {

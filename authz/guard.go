@@ -1,8 +1,19 @@
 package authz
 
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"gatehouse.dev/gatehouse/internal/document"
+)
+
 // guard is a Guard that is valid but has no tenant's params yet.
 type guard struct {
-	name         string
+	name     string
+	position Position
+	// optional marks a built-in that holds only if the configuration lists it.
+	optional     bool
 	rules        []*guardRule
 	params       paramUses
 	dryRunGroups []string
@@ -10,8 +21,16 @@ type guard struct {
 	defaults []*guardRule
 }
 
+// guardRule is one rule of a guard, with one tenant's params.
+type guardRule struct {
+	target
+	guard   *guard
+	written *GuardRule
+	checks  checks
+}
+
 func (c *compiler) guard(doc *Guard) *guard {
-	g := &guard{name: doc.Metadata.Name, dryRunGroups: doc.Spec.DryRunGroups, params: c.declaredParams(doc.Spec.Params)}
+	g := &guard{name: doc.Metadata.Name, position: doc.Position, dryRunGroups: doc.Spec.DryRunGroups, params: c.declaredParams(doc.Spec.Params)}
 	if len(doc.Spec.Rules) == 0 {
 		c.problems.Addf(doc.Position, "guard %q guards nothing; give it rules", g.name)
 	}
@@ -21,7 +40,7 @@ func (c *compiler) guard(doc *Guard) *guard {
 		if len(r.verbs) == 0 {
 			r.verbs = []string{"create", "update", "patch"}
 		}
-		c.checkTarget(written.Position, r.target)
+		c.checkGuardTarget(r)
 		switch {
 		case (written.Deny == "") == (len(written.Checks) == 0):
 			c.problems.Addf(written.Position, "a guard's rule needs either checks or deny; give it one of them")
@@ -35,12 +54,93 @@ func (c *compiler) guard(doc *Guard) *guard {
 	return g
 }
 
+// checkGuardTarget allows what a profile's rule cannot have, since no RBAC has
+// to back a guard: families of groups, and exceptions.
+func (c *compiler) checkGuardTarget(r *guardRule) {
+	plain := r.target
+	plain.groups = slices.Clone(r.groups)
+	for i, group := range plain.groups {
+		if suffix, isFamily := strings.CutPrefix(group, "*."); isFamily && suffix != "" {
+			plain.groups[i] = suffix
+		}
+	}
+	c.checkTarget(r.written.Position, plain)
+	for _, resource := range r.written.Except {
+		if namespaceFault(strings.TrimPrefix(resource, all)) != "" {
+			c.problems.Addf(r.written.Position.At("except"), "%q is not a resource; write its plural in lower case, without a group or a subresource", resource)
+		}
+	}
+}
+
 func (g *guard) bind(values paramValues) []*guardRule {
 	bound := make([]*guardRule, len(g.rules))
 	for i, r := range g.rules {
 		copied := *r
 		copied.checks.params = values
 		bound[i] = &copied
+	}
+	return bound
+}
+
+func (r *guardRule) matches(req *Request) bool {
+	// Deleting a collection deletes its members.
+	deletesMembers := req.Verb == "deletecollection" && slices.Contains(r.verbs, "delete")
+	if !matchesAny(r.verbs, req.Verb) && !deletesMembers {
+		return false
+	}
+	if !slices.ContainsFunc(r.groups, func(pattern string) bool { return groupMatches(pattern, req.APIGroup) }) {
+		return false
+	}
+	if anyResourceMatches(r.written.Except, req.Resource, "") {
+		return false
+	}
+	// An aggregated API's status may rewrite the whole object.
+	rewritesObject := req.Subresource == "status" && anyResourceMatches(r.resources, req.Resource, "")
+	return rewritesObject || anyResourceMatches(r.resources, req.Resource, req.Subresource)
+}
+
+// groupMatches takes *.example.com for every group below that domain.
+func groupMatches(pattern, group string) bool {
+	suffix, isFamily := strings.CutPrefix(pattern, all)
+	return pattern == group || (isFamily && strings.HasSuffix(group, suffix))
+}
+
+// chooseGuards sorts the guards into those that hold and those that are off.
+func (c *compiler) chooseGuards(listed []string, at Position) {
+	names := slices.Sorted(maps.Keys(c.guards))
+	for _, name := range listed {
+		if name != all && c.guards[name] == nil {
+			c.problems.Addf(at, "there is no guard %q; %s", name, document.Suggest(name, names))
+		}
+	}
+	for _, name := range names {
+		g := c.guards[name]
+		if g.optional && !matchesAny(listed, name) {
+			c.policy.guardsOff = append(c.policy.guardsOff, g)
+		} else {
+			c.policy.guardsOn = append(c.policy.guardsOn, g)
+		}
+	}
+}
+
+// bindGuards gives the tenant the rules of its guards, and returns the guards.
+func (c *compiler) bindGuards(t *tenant, spec *TenantSpec) (bound []*guard) {
+	for _, name := range spec.SkipGuards {
+		if c.guards[name] == nil {
+			c.problems.Addf(spec.Position.At("skipGuards"), "there is no guard %q; %s", name, document.Suggest(name, slices.Sorted(maps.Keys(c.guards))))
+		}
+	}
+	t.skipGuards = spec.SkipGuards
+	for _, g := range c.policy.guardsOn {
+		if t.wide || slices.Contains(spec.SkipGuards, g.name) {
+			continue
+		}
+		rules := g.defaults
+		if len(spec.Params) > 0 {
+			rules = g.bind(g.params.bind(spec.Params, true, c.paramReporter(t, spec, "guard", g.name)))
+		}
+		t.guards = append(t.guards, rules...)
+		bound = append(bound, g)
 	}
 	return bound
 }

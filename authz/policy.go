@@ -29,6 +29,8 @@ type Policy struct {
 	profiles       map[string]*profile
 	members        memberIndex
 	stateNamespace string
+	// guardsOn hold for confined tenants. guardsOff are optional and not listed.
+	guardsOn, guardsOff []*guard
 	// roles is nil until WithRoles has said what the ClusterRoles hold.
 	roles map[string][]*rule
 }
@@ -42,6 +44,7 @@ type tenant struct {
 	limits      Limits
 	passthrough *Passthrough
 	guards      []*guardRule
+	skipGuards  []string
 	// unusedParams are those that none of its profiles and guards refer to.
 	unusedParams []string
 }

@@ -34,9 +34,11 @@ func (t *target) matches(req *Request) bool {
 }
 
 func (t *target) matchesResource(req *Request) bool {
-	return matchesAny(t.groups, req.APIGroup) && slices.ContainsFunc(t.resources, func(pattern string) bool {
-		return resourceMatches(pattern, req.Resource, req.Subresource)
-	})
+	return matchesAny(t.groups, req.APIGroup) && anyResourceMatches(t.resources, req.Resource, req.Subresource)
+}
+
+func anyResourceMatches(patterns []string, resource, subresource string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return resourceMatches(pattern, resource, subresource) })
 }
 
 func matchesAny(patterns []string, value string) bool {
@@ -143,28 +145,4 @@ func namespaceRules(t *tenant, p *profile) []*rule {
 func passthroughRule() *rule {
 	everything := []string{all}
 	return &rule{target: target{everything, everything, everything}, paths: everything, reach: asBound}
-}
-
-// guardRule is one rule of a guard, with one tenant's params.
-type guardRule struct {
-	target
-	guard   *guard
-	written *GuardRule
-	checks  checks
-}
-
-func (r *guardRule) matches(req *Request) bool {
-	if r.target.matches(req) {
-		return true
-	}
-	// An aggregated API's status may rewrite the whole object, and deleting a
-	// collection deletes its members.
-	whole := *req
-	if whole.Subresource == "status" {
-		whole.Subresource = ""
-	}
-	if whole.Verb == "deletecollection" {
-		whole.Verb = "delete"
-	}
-	return r.target.matches(&whole)
 }

@@ -182,10 +182,13 @@ type GuardSpec struct {
 // GuardRule refuses requests outright, or checks what they would store.
 type GuardRule struct {
 	Position Position `yaml:"-"`
-	// APIGroups are the resources' groups; "" is the core group.
+	// APIGroups are the resources' groups; "" is the core group, and
+	// *.example.com is every group below that domain.
 	APIGroups []string `yaml:"apiGroups"`
 	// Resources are plural names. Each covers its status subresource too.
 	Resources []string `yaml:"resources"`
+	// Except lists resources that the rule leaves out, with their subresources.
+	Except []string `yaml:"except"`
 	// Verbs are the guarded verbs: create, update and patch by default.
 	Verbs []string `yaml:"verbs"`
 	// Deny refuses every such request, with this message.

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"gatehouse.dev/gatehouse/internal/document"
 )
 
 // Warnings returns what is valid but weaker than an administrator may think.
@@ -35,11 +37,34 @@ func (p *Policy) Warnings() []string {
 		}
 	}
 	for _, t := range p.tenants {
-		if len(t.unusedParams) > 0 {
-			warn(t, "no profile or guard of tenant %q uses the params %s; check their spelling", t.name, brief(t.unusedParams))
+		var unknown []string
+		for _, name := range t.unusedParams {
+			owner := slices.IndexFunc(p.guardsOff, func(g *guard) bool { return g.params[name] != nil })
+			if owner < 0 {
+				unknown = append(unknown, name)
+				continue
+			}
+			warn(t, "the param %s of tenant %q limits nothing, since its guard %q is off; list it under guards in the Gateway", name, t.name, p.guardsOff[owner].name)
+		}
+		if len(unknown) > 0 {
+			warn(t, "no profile or guard of tenant %q uses the params %s; check their spelling", t.name, brief(unknown))
 		}
 	}
-	return append(warnings, p.sharedNamespaces()...)
+	return slices.Concat(warnings, p.replacedGuards(), p.sharedNamespaces())
+}
+
+// replacedGuards names the built-in guards that give way to a Guard of the
+// configuration, since their protection is then missing.
+func (p *Policy) replacedGuards() []string {
+	var warnings []string
+	for _, g := range p.guardsOn {
+		builtin := compiledBuiltins().guards[g.name]
+		if builtin != nil && builtin != g {
+			text := fmt.Sprintf("guard %q takes the place of the built-in guard of that name; rename it to have both", g.name)
+			warnings = append(warnings, document.Problem{Position: g.position, Message: text}.Error())
+		}
+	}
+	return warnings
 }
 
 // opensSecrets reports whether the RBAC behind the rule, which knows neither

@@ -43,9 +43,14 @@ func listProfiles(cmd *cobra.Command, _ []string) error {
 	builtins := authz.Builtins()
 	for _, kind := range []string{"Profile", "Guard"} {
 		for _, b := range builtins {
-			if b.Kind == kind {
-				fmt.Fprintf(w, "%s\t%s\t%s\n", b.Name, b.Kind, strings.TrimSpace(b.Description))
+			if b.Kind != kind {
+				continue
 			}
+			description := strings.TrimSpace(b.Description)
+			if b.Optional {
+				description += " (off unless the Gateway's guards list it)"
+			}
+			fmt.Fprintf(w, "%s\t%s\t%s\n", b.Name, b.Kind, description)
 		}
 	}
 	return w.Flush()

@@ -43,6 +43,9 @@ type GatewaySpec struct {
 	Audit Audit `yaml:"audit"`
 	// Sources are the ways in which callers prove who they are.
 	Sources []Source `yaml:"sources"`
+	// Guards turns on optional built-in guards by name, or with ["*"] all of
+	// them, those of later releases included.
+	Guards []string `yaml:"guards"`
 	// Credentials sets the lifetimes of what Gatehouse issues.
 	Credentials Credentials `yaml:"credentials"`
 	// StreamGrace is how long an exec, attach, log or port-forward outlives

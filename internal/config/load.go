@@ -71,6 +71,8 @@ func (f Files) Load() (*Config, error) {
 
 	// Even with a kubeconfig of its own, the namespace may be in this cluster.
 	c.Documents.StateNamespace = c.Gateway.Spec.State.Namespace
+	c.Documents.OptionalGuards = c.Gateway.Spec.Guards
+	c.Documents.Position = c.Gateway.Spec.Position
 	policy, err := authz.Compile(c.Documents)
 	if problems, ok := errors.AsType[document.Problems](err); ok {
 		meaning = append(meaning, problems...)

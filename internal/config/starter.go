@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"text/template"
+
+	"gatehouse.dev/gatehouse/authz"
 )
 
 //go:embed starter.yaml.tmpl
@@ -39,7 +41,7 @@ func (s Starter) YAML() ([]byte, error) {
 		return strconv.Quote(value) // YAML has every escape that Go uses
 	}
 	var text bytes.Buffer
-	starter, err := template.New("").Funcs(template.FuncMap{"yaml": quote}).Parse(starterTemplate)
+	starter, err := template.New("").Funcs(template.FuncMap{"yaml": quote, "optionalGuards": optionalGuards}).Parse(starterTemplate)
 	if err == nil {
 		err = starter.Execute(&text, s)
 	}
@@ -47,4 +49,15 @@ func (s Starter) YAML() ([]byte, error) {
 		return nil, fmt.Errorf("write the first configuration: %w", err)
 	}
 	return text.Bytes(), nil
+}
+
+// optionalGuards are written by name, so that an upgrade turns on no new one.
+func optionalGuards() []string {
+	var names []string
+	for _, builtin := range authz.Builtins() {
+		if builtin.Optional {
+			names = append(names, builtin.Name)
+		}
+	}
+	return names
 }

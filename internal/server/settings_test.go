@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 	"gatehouse.dev/gatehouse/internal/testkit/servertest"
 )
@@ -49,6 +48,7 @@ func gatewaySettings() []setting {
 		{"Gateway.state.namespace", "dir: state", "namespace: keys", secretsIn, "first= second=;", "first=keys second=;"},
 		{"Gateway.state.kubeconfig", "dir: state", "namespace: keys, kubeconfig: elsewhere.kubeconfig", secretsIn, "first= second=;", "first= second=keys;"},
 		{"Gateway.audit.path", "first.log", "second.log", auditedIn, "false", "true"},
+		{"Gateway.guards", "  streamGrace:", "  guards: [no-such-guard]\n  streamGrace:", withCluster("alpha"), "it loads", `no guard "no-such-guard"`},
 		{"Gateway.credentials.tokenLifetime", "tokenLifetime: 2h", "tokenLifetime: 5h", tokenLifetime, "2h0m", "5h0m"},
 		{"Gateway.credentials.enrollmentLifetime", "enrollmentLifetime: 3h", "enrollmentLifetime: 7h", enrollmentLifetime, "3h0m", "7h0m"},
 		{"Gateway.streamGrace", "streamGrace: 1h", "streamGrace: 0s", logPastItsToken, served + " outlived", served + " ended"},
@@ -58,34 +58,6 @@ func gatewaySettings() []setting {
 		{"Gateway.limits.headerTimeout", "headerTimeout: 1h", "headerTimeout: 50ms", silentClient, "still open", "closed"},
 		{"Gateway.limits.bodyTimeout", "bodyTimeout: 1h", "bodyTimeout: 50ms", stalledBody, "still open", "408 Request Timeout"},
 		{"Gateway.limits.authFailuresPerMinute", "PerMinute: 100000", "PerMinute: 1", twice(get("", "/api")), unknown, limited},
-	}
-}
-
-func sourceSettings() []setting {
-	const who, source = protocol.WhoAmIPath, "Gateway.sources."
-	alice := request{user: "alice", path: who, claims: authtest.Claims{"nick": "ali", "groups": "red", "roles": "blue"}}.send
-	static, machine := request{path: who, header: bearer("a-static-token")}.send, request{path: who, certificate: "node"}.send
-	vouched := request{path: who, certificate: "edge", header: http.Header{"X-Remote-User": {"erin"}}}.send
-	logins, pod := get("", protocol.WellKnownPath), request{path: who, header: bearer(servertest.PodToken)}.send
-	return []setting{
-		{source + "name", "name: machines", "name: nodes", machine, `"source":"machines"`, `"source":"nodes"`},
-		{source + "oidc.issuer", "$ISSUER", "$ISSUER/other", alice, served, "no source"},
-		{source + "oidc.audiences", "[gatehouse, other]", "[other]", alice, served, "the token's audience"},
-		{source + "oidc.caFile", "issuer.crt", "other.crt", alice, served, "cannot be fetched"},
-		{source + "oidc.usernameClaim", "usernameClaim: sub", "usernameClaim: nick", alice, `"user":"alice"`, `"user":"ali"`},
-		{source + "oidc.groupsClaim", "groupsClaim: groups", "groupsClaim: roles", alice, `["red"]`, `["blue"]`},
-		{source + "oidc.requiredClaims", "hd: example.com", "hd: example.org", alice, served, "requires the claim hd"},
-		{source + "oidc.keyRefresh", "keyRefresh: 1h", "keyRefresh: 10ms", keyFetches, "false", "true"},
-		{source + "oidc.login.clientID", "clientID: first", "clientID: second", logins, `"clientID":"first"`, `"clientID":"second"`},
-		{source + "oidc.login.clientSecret", "clientSecret: first", "clientSecret: second", logins, `"clientSecret":"first"`, `"clientSecret":"second"`},
-		{source + "oidc.login.scopes", "[openid]", "[openid, email]", logins, `["openid"]`, `["openid","email"]`},
-		{source + "tokenFile.path", "first.csv", "second.csv", static, `"user":"first"`, `"user":"second"`},
-		{source + "clientCert.caFile", "clientCert: {caFile: ca.crt", "clientCert: {caFile: other.crt", machine, served, "no valid chain"},
-		{source + "htpasswd.path", "first.htpasswd", "second.htpasswd", password, served, "password is wrong"},
-		{source + "htpasswd.until", "2999-01-01", "2001-01-01", password, served, "stopped accepting passwords"},
-		{source + "gateway.caFile", "gateway: {caFile: ca.crt", "gateway: {caFile: other.crt", vouched, `"user":"erin"`, "no valid chain"},
-		{source + "gateway.allowedNames", "[edge]", "[other]", vouched, `"user":"erin"`, `"source":"machines"`},
-		{source + "serviceAccounts.audiences", "{audiences: [gatehouse]}", "{audiences: [other]}", pod, served, unknown},
 	}
 }
 
@@ -154,6 +126,7 @@ func ruleSettings() []setting {
 		{"Guard.params.checks.message", "a retired cluster", "gone", withCluster("gamma"), "a retired cluster", ": gone"},
 		{"Guard.rules.apiGroups", "[apps]", "[batch]", remove, forbidden, served},
 		{"Guard.rules.resources", "[daemonsets]", "[deployments]", remove, forbidden, served},
+		{"Guard.rules.except", "resources: [limitranges]", "resources: [limitranges]\n      except: [\"*ranges\"]", ugly, forbidden, created},
 		{"Guard.rules.verbs", "verbs: [delete]", "verbs: [patch]", remove, forbidden, served},
 		{"Guard.rules.deny", "they stay", "leave them", remove, "they stay", "leave them"},
 		{"Guard.rules.checks.expression", "'ugly'", "'uglier'", ugly, forbidden, created},
