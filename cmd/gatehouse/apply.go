@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/url"
+	"slices"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -125,10 +127,19 @@ func (a *administrator) apply(cmd *cobra.Command, spec config.GatewaySpec, polic
 		verb, suffix = "Dry run on", " (dry run)"
 	}
 	count := map[install.Action]int{}
+	terminating := map[string]bool{}
 	for _, change := range changes {
-		if count[change.Action]++; change.Action != install.Unchanged {
+		count[change.Action]++
+		switch change.Action {
+		case install.Unchanged:
+		case install.PassedOver:
+			terminating[change.Namespace] = true
+		default:
 			fmt.Fprintf(out, "%s %s%s\n", change.Action, change.Object, suffix)
 		}
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(terminating)) {
+		cmd.PrintErrf("warning: passing over the namespace %s, which is terminating; once it is gone, apply creates it again unless you remove it from the configuration\n", namespace)
 	}
 	if err != nil {
 		return a.explain(err)

@@ -142,3 +142,24 @@ func TestDriftShowsUntilApplyIsRun(t *testing.T) {
 	testbed.Check(t, g.Apply())
 	awaitMetric(t, g, "gatehouse_rbac_drift", 0)
 }
+
+func TestApplyPassesOverANamespaceThatIsTerminating(t *testing.T) {
+	t.Parallel()
+	admin, stays, goes := bed.Cluster.Kubectl, testbed.Name("stays"), testbed.Name("goes")
+	admin.Input(fmt.Sprintf(`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": %q, "finalizers": ["example.com/held"]}}`, goes), "create", "-f", "-").OK(t)
+	admin.Run("delete", "namespace", goes, "--wait=false").OK(t)
+	g := bed.UnstartedGatehouse(t, testbed.GatehouseOptions{Documents: testbed.Tenant(stays, "edit", stays, goes)})
+
+	for _, flags := range [][]string{{"--dry-run"}, {"--user", g.Options.Instance}} {
+		result := applyWith(g, flags...)
+		if output := result.OK(t); strings.Contains(output, goes) || !strings.Contains(output, "created RoleBinding "+stays) {
+			t.Errorf("apply %s printed:\n%s", flags, output)
+		}
+		wantTexts(t, result.Stderr, "passing over the namespace "+goes+", which is terminating")
+	}
+
+	g.Options.Documents = testbed.Tenant(stays, "edit", stays)
+	g.Options.Spec = "state: {dir: null, namespace: " + goes + "}"
+	testbed.Check(t, g.WriteConfig())
+	applyWith(g).Fails(t, "being terminated")
+}

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -32,12 +33,16 @@ const (
 	Updated   Action = "updated"
 	Deleted   Action = "deleted"
 	Unchanged Action = "unchanged"
+	// PassedOver is for an object that cannot be created, because its namespace is terminating.
+	PassedOver Action = "passed over"
 )
 
 // Change is what became of one object.
 type Change struct {
 	Action Action
 	Object string
+	// Namespace is that of the object, if it has one.
+	Namespace string
 }
 
 // Bound returns the identities that an instance's RBAC now lets act as
@@ -104,7 +109,7 @@ func (p *Plan) Apply(ctx context.Context, client *kube.Client, dryRun bool) ([]C
 		return !strings.HasPrefix(o.GetName(), p.instance+":") && o.GetName() != p.instance+"-tenants"
 	})
 
-	a := &applier{client: client, dryRun: dryRun, installed: installed}
+	a := &applier{client: client, dryRun: dryRun, installed: installed, namespaces: namespaces, stateNamespace: p.stateNamespace}
 	for _, phase := range [][]*object{missing, roles, rest} {
 		a.each(ctx, phase, a.put)
 	}
@@ -120,11 +125,14 @@ func (p *Plan) Apply(ctx context.Context, client *kube.Client, dryRun bool) ([]C
 }
 
 type applier struct {
-	client    *kube.Client
-	dryRun    bool
-	installed map[string]*object
-	changes   []Change
-	failures  []error
+	client     *kube.Client
+	dryRun     bool
+	installed  map[string]*object
+	namespaces map[string]*object
+	// stateNamespace is never passed over, since Gatehouse cannot run without it.
+	stateNamespace string
+	changes        []Change
+	failures       []error
 }
 
 func (a *applier) each(ctx context.Context, objects []*object, do func(context.Context, *object) (Action, error)) {
@@ -140,7 +148,7 @@ func (a *applier) each(ctx context.Context, objects []*object, do func(context.C
 			if err != nil {
 				a.failures = append(a.failures, fmt.Errorf("%s: %w", describe(o), err))
 			} else {
-				changes = append(changes, Change{action, describe(o)})
+				changes = append(changes, Change{action, describe(o), o.GetNamespace()})
 			}
 			return nil
 		})
@@ -150,7 +158,26 @@ func (a *applier) each(ctx context.Context, objects []*object, do func(context.C
 	a.changes = append(a.changes, changes...)
 }
 
+// put writes an object, unless that is impossible because its namespace is
+// terminating. What is still there is kept up to date, since it still grants access.
 func (a *applier) put(ctx context.Context, wanted *object) (Action, error) {
+	if wanted.GetNamespace() == a.stateNamespace {
+		return a.write(ctx, wanted)
+	}
+	namespace := a.namespaces[describe(namespaceObject(wanted.GetNamespace()))]
+	terminating := namespace != nil && namespace.GetDeletionTimestamp() != nil
+	if terminating && a.installed[describe(wanted)] == nil {
+		return PassedOver, nil
+	}
+	action, err := a.write(ctx, wanted)
+	removedMeanwhile := terminating && apierrors.IsNotFound(err)
+	if removedMeanwhile || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return PassedOver, nil
+	}
+	return action, err
+}
+
+func (a *applier) write(ctx context.Context, wanted *object) (Action, error) {
 	installed := a.installed[describe(wanted)]
 	if installed == nil {
 		return Created, a.create(ctx, wanted)

@@ -23,15 +23,16 @@ type object = unstructured.Unstructured
 
 // Plan is everything that one configuration needs in the cluster.
 type Plan struct {
-	instance   string
-	namespaces []string
-	objects    []*object
+	instance       string
+	stateNamespace string
+	namespaces     []string
+	objects        []*object
 }
 
 // NewPlan works offline, for the instance and the identity in spec.RBAC.
 func NewPlan(spec config.GatewaySpec, policy *authz.Policy) (*Plan, error) {
 	options := manifestOptions(spec)
-	p := &Plan{instance: options.Instance, namespaces: policy.Namespaces()}
+	p := &Plan{instance: options.Instance, stateNamespace: options.StateNamespace, namespaces: policy.Namespaces()}
 	if home := options.Subject.Namespace; slices.Contains(p.namespaces, home) {
 		return nil, fmt.Errorf("a tenant works in the namespace %q, and could take Gatehouse's ServiceAccount there; keep the two in different namespaces", home)
 	}
