@@ -1,0 +1,35 @@
+package share
+
+import "testing"
+
+func TestNobodyTakesAPoolFromTheOthers(t *testing.T) {
+	const size = 1200
+	var pool Pool
+	takers := []struct {
+		holder Holder
+		want   int64
+	}{
+		{Holder{"a", "alice"}, 400},
+		{Holder{"a", "bob"}, 134},
+		{Holder{Group: "b"}, 333},
+		{Holder{"c", "alice"}, 111},
+	}
+	for _, taker := range takers {
+		var got int64
+		for pool.Take(taker.holder, 1, size) {
+			got++
+		}
+		if got != taker.want {
+			t.Errorf("%v got %d, want %d", taker.holder, got, taker.want)
+		}
+	}
+	if pool.Take(Holder{Group: "d"}, 300, size) {
+		t.Error("the pool gave more than it has")
+	}
+	for _, taker := range takers {
+		pool.Give(taker.holder, taker.want)
+	}
+	if pool.total != 0 || len(pool.held) != 0 {
+		t.Errorf("the pool still counts %d, for %v", pool.total, pool.held)
+	}
+}
