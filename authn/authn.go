@@ -27,6 +27,9 @@ type Identity struct {
 	Source string
 	User   string
 	Groups []string
+	// Email is the caller's address if the source says that it is verified, and
+	// otherwise empty. Revocations match it, and audit records carry it.
+	Email string
 	// Claims holds a token's claims for members to match, by name or, when
 	// nested, by JSON pointer. Numbers and booleans are in their JSON form.
 	Claims map[string][]string

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -149,10 +150,23 @@ func (i *Issuer) identify(claims map[string][]string) (*Identity, error) {
 		return nil, refuse(ReasonClaims, "the token's email_verified claim is not true; verify the address at the issuer")
 	}
 	id := &Identity{Source: o.Source, User: claims[o.UsernameClaim][0], Groups: claims[o.GroupsClaim], Claims: claims}
+	id.Email = verifiedEmail(claims)
 	if len(id.Groups) == 0 {
 		id.Note = i.whyNoGroups(claims)
 	}
 	return id, checkIdentity(id, checkForeignName)
+}
+
+// verifiedEmail returns the address that the issuer vouches for, or "".
+func verifiedEmail(claims map[string][]string) string {
+	addresses := claims["email"]
+	if len(addresses) != 1 || !slices.Equal(claims["email_verified"], []string{"true"}) {
+		return ""
+	}
+	if !strings.Contains(addresses[0], "@") || CheckName(addresses[0]) != nil {
+		return ""
+	}
+	return addresses[0]
 }
 
 func (i *Issuer) whyNoGroups(claims map[string][]string) string {

@@ -229,3 +229,25 @@ func BenchmarkCachedToken(b *testing.B) {
 		})
 	}
 }
+
+func TestOnlyAVerifiedAddressJoinsTheIdentity(t *testing.T) {
+	server := authtest.NewIssuer(t)
+	chain := accepting(newIssuer(server, authn.IssuerOptions{}))
+	for _, c := range []struct {
+		claims claims
+		want   string
+	}{
+		{claims{"email": "a@example.com", "email_verified": true}, "a@example.com"},
+		{claims{"email": "a@example.com", "email_verified": "true"}, "a@example.com"},
+		{claims{"email": "a@example.com", "email_verified": false}, ""},
+		{claims{"email": "a@example.com"}, ""},
+		{claims{"email": "a\n@example.com", "email_verified": true}, ""},
+		{claims{"email": "bob", "email_verified": true}, ""},
+		{claims{"email": []string{"a@example.com", "b@example.com"}, "email_verified": true}, ""},
+	} {
+		id := authtest.Accepts(t, chain, authtest.Request(server.Token(c.claims)), "corp:alice")
+		if id.Email != c.want {
+			t.Errorf("%v gave the address %q, want %q", c.claims, id.Email, c.want)
+		}
+	}
+}
