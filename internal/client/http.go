@@ -83,6 +83,34 @@ func ParseURL(address string) (string, error) {
 	return "https://" + host + strings.TrimRight(parsed.EscapedPath(), "/"), nil
 }
 
+// Within reports whether destination is the Gatehouse at an address that
+// ParseURL returned, or a path below it that no server could resolve to one outside.
+func Within(address, destination string) bool {
+	destination, err := ParseURL(destination)
+	if err != nil {
+		return false
+	}
+	if destination == address {
+		return true
+	}
+	below, ok := strings.CutPrefix(destination, address+"/")
+	if !ok {
+		return false
+	}
+	for escaped := range strings.SplitSeq(below, "/") {
+		segment, err := url.PathUnescape(escaped)
+		if err != nil || strings.ContainsAny(segment, `/\`) {
+			return false
+		}
+		// Some gateways drop a segment's parameters before they resolve it.
+		name, _, _ := strings.Cut(segment, ";")
+		if name == "." || name == ".." {
+			return false
+		}
+	}
+	return true
+}
+
 // Printable makes another party's text safe for one line of a terminal.
 func Printable(text string) string {
 	return strings.Map(func(r rune) rune {

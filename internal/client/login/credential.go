@@ -76,7 +76,7 @@ func connect(ctx context.Context, options Options, cluster *clientauth.Cluster) 
 	if cluster == nil {
 		cluster = &clientauth.Cluster{Server: address}
 	}
-	if destination, err := client.ParseURL(cluster.Server); err != nil || destination != address {
+	if !client.Within(address, cluster.Server) {
 		return nil, fmt.Errorf("this credential is for %s, but kubectl would send it to another address; run gatehouse login with that address", address)
 	}
 	if cluster.InsecureSkipTLSVerify {

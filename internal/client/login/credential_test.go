@@ -229,3 +229,29 @@ func TestAnIssuerUnderAnUnknownCANamesTheKeyToSet(t *testing.T) {
 	_, err := discover(t.Context(), login)
 	wantError(t, err, "oidc.caFile")
 }
+
+func TestTokenGoesToPathsBelowTheAddressOnly(t *testing.T) {
+	f := newFake(t)
+	options := f.options(Method{TokenFile: f.write("token", "abc")})
+	options.URL = f.URL + "/gate"
+	for rest, allowed := range map[string]bool{
+		"/gate/": true,
+		"/gate/apis/cluster.karmada.io/v1alpha1/clusters/member1/proxy": true,
+		"":                    false,
+		"/gateway":            false,
+		"0/gate/apis":         false,
+		"/gate/../other":      false,
+		"/gate/apis/.":        false,
+		"/gate/%2e%2E/other":  false,
+		"/gate/..%2Fother":    false,
+		"/gate/..%5Cother":    false,
+		"/gate/..;x/other":    false,
+		"/gate%2Fapis":        false,
+		"/gate/apis?redirect": false,
+	} {
+		t.Setenv("KUBERNETES_EXEC_INFO", fmt.Sprintf(`{"spec": {"cluster": {"server": %q}}}`, f.URL+rest))
+		if _, err := Credential(t.Context(), options); (err == nil) != allowed {
+			t.Errorf("%q gave %v", rest, err)
+		}
+	}
+}
