@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/certs"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/digest"
+	"gatehouse.dev/gatehouse/internal/openid"
 	"gatehouse.dev/gatehouse/internal/state"
 )
 
@@ -66,6 +68,18 @@ func Probe(ctx context.Context, settings config.Source) error {
 		return err
 	}
 	return s.issuer.Probe(ctx)
+}
+
+// Discover fetches an issuer's discovery document.
+func Discover(ctx context.Context, settings *config.OIDC) (openid.Metadata, error) {
+	issuer := openid.Issuer{URL: settings.Issuer}
+	if settings.CAFile != "" {
+		var err error
+		if issuer.Roots, err = certs.ReadPool(settings.CAFile); err != nil {
+			return openid.Metadata{}, err
+		}
+	}
+	return issuer.Discover(ctx)
 }
 
 // keptKeys is an issuer's record in the store.
