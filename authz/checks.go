@@ -49,7 +49,8 @@ type checkCompiler struct {
 func newCheckCompiler(problems *document.Problems, variables ...string) checkCompiler {
 	options := []cel.EnvOption{
 		cel.OptionalTypes(), cel.CrossTypeNumericComparisons(true), cel.DefaultUTCTimeZone(true),
-		ext.Strings(), ext.Lists(), ext.Sets(), ext.Bindings(), ext.TwoVarComprehensions(),
+		ext.Strings(), ext.Lists(), ext.Sets(), ext.Bindings(), ext.TwoVarComprehensions(), ext.Encoders(),
+		cel.Lib(findObjectsLibrary{}),
 		cel.Variable("params", cel.MapType(cel.StringType, cel.DynType)),
 	}
 	for _, name := range variables {
@@ -176,6 +177,9 @@ func (w *Write) variables(object *unstructured.Unstructured, t *tenant, params p
 		variables["oldObject"], operation = w.OldObject.Object, "UPDATE"
 	}
 	req := w.Request.normalized()
+	if req.Verb == "delete" {
+		operation = "DELETE"
+	}
 	variables["request"] = map[string]any{
 		"operation": operation, "verb": req.Verb, "namespace": req.Namespace, "name": object.GetName(),
 		"apiGroup": req.APIGroup, "apiVersion": req.APIVersion, "resource": req.Resource, "subresource": req.Subresource,
