@@ -57,6 +57,7 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 	for _, g := range p.grants {
 		m.grant(g)
 	}
+	m.karmadaProxy(p.grants)
 	readers := slices.Clone(groups)
 	if slices.ContainsFunc(p.grants, (*Grant).Passthrough) {
 		readers = append(readers, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: PassthroughLookupUser})
