@@ -21,6 +21,9 @@ spec:
     karmadaProxyURLs:
       description: The addresses that the Cluster may give as its proxyURL. Without it, none.
       optional: true
+    karmadaInsecureEndpoints:
+      description: The apiEndpoints for which the Cluster may set insecureSkipTLSVerification. Without it, none.
+      optional: true
   # Cluster is served by Karmada's aggregated apiserver.
   dryRunGroups: [cluster.karmada.io]
   rules:
@@ -29,38 +32,57 @@ spec:
       verbs: [get, list, watch, create, update]
       clusterScoped: true
       names: ["${cluster}"]
-      # Karmada sends the tokens that these references name to the Cluster's
-      # own address, so a reference to another member's Secret would steal it.
+      # The agent sends the whole Cluster back with each status, so every check
+      # passes what an administrator set and the agent left alone.
       checks: &pins
-        - expression: object.spec.?syncMode.orValue('') == 'Pull'
-          message: spec.syncMode must be Pull
         - expression: >-
-            !has(object.spec.secretRef) ||
-            object.spec.secretRef.namespace == 'karmada-cluster' && object.spec.secretRef.name == params.cluster
+            object.?spec.?syncMode.orValue('') == 'Pull' ||
+            (oldObject != null && object.?spec.?syncMode == oldObject.?spec.?syncMode)
+          message: spec.syncMode must be Pull
+        # Karmada sends the tokens that these references name to the Cluster's
+        # own address. Any other Secret may stay only while that address does.
+        - expression: >-
+            [?object.?spec.?secretRef].all(ref,
+              (ref.?namespace.orValue('') == 'karmada-cluster' && ref.?name.orValue('') == params.cluster) ||
+              (oldObject != null && ['secretRef', 'apiEndpoint', 'proxyURL', 'insecureSkipTLSVerification'].all(field,
+                object.spec[?field] == oldObject.?spec[?field])))
           message: spec.secretRef must name the cluster's own Secret in karmada-cluster
         - expression: >-
-            !has(object.spec.impersonatorSecretRef) ||
-            object.spec.impersonatorSecretRef.namespace == 'karmada-cluster' &&
-            object.spec.impersonatorSecretRef.name == params.cluster + '-impersonator'
+            [?object.?spec.?impersonatorSecretRef].all(ref,
+              (ref.?namespace.orValue('') == 'karmada-cluster' && ref.?name.orValue('') == params.cluster + '-impersonator') ||
+              (oldObject != null && ['impersonatorSecretRef', 'apiEndpoint', 'proxyURL', 'insecureSkipTLSVerification'].all(field,
+                object.spec[?field] == oldObject.?spec[?field])))
           message: spec.impersonatorSecretRef must name the cluster's own impersonator Secret in karmada-cluster
         - expression: >-
-            cel.bind(endpoint, object.spec.?apiEndpoint.orValue(''),
+            [?object.?spec.?apiEndpoint].all(endpoint,
               endpoint == '' || endpoint in params.karmadaAPIEndpoints ||
-              size(params.karmadaAPIEndpoints) == 0 && endpoint.startsWith('https://'))
+              (size(params.karmadaAPIEndpoints) == 0 && endpoint.startsWith('https://')) ||
+              (oldObject != null && endpoint == oldObject.?spec.?apiEndpoint.orValue('')))
           message: spec.apiEndpoint must be an https:// address, and in the param karmadaAPIEndpoints if that is set
         - expression: >-
-            cel.bind(proxy, object.spec.?proxyURL.orValue(''), proxy == '' || proxy in params.karmadaProxyURLs)
+            [?object.?spec.?proxyURL].all(proxy,
+              proxy == '' || proxy in params.karmadaProxyURLs ||
+              (oldObject != null && proxy == oldObject.?spec.?proxyURL.orValue('')))
           message: spec.proxyURL must be in the param karmadaProxyURLs
+        # The agent copies this from its own connection to the member.
         - expression: >-
-            oldObject == null || object.spec.?taints.orValue([]) == oldObject.spec.?taints.orValue([])
+            !object.?spec.?insecureSkipTLSVerification.orValue(false) ||
+            object.spec.?apiEndpoint.orValue('') in params.karmadaInsecureEndpoints ||
+            (oldObject != null && ['insecureSkipTLSVerification', 'apiEndpoint'].all(field,
+              object.spec[?field] == oldObject.?spec[?field]))
+          message: spec.insecureSkipTLSVerification needs the apiEndpoint in the param karmadaInsecureEndpoints
+        - expression: >-
+            oldObject == null || object.?spec.?taints.orValue([]) == oldObject.?spec.?taints.orValue([])
           message: spec.taints are the control plane's to change
         # Labels draw workloads and their Secrets to a member. An owner that is
         # gone would have the Cluster deleted, to be made again without taints.
+        # Finalizers decide when a deleted Cluster's Works are cleared away.
         - expression: >-
             cel.bind(before, oldObject == null ? {} : oldObject.metadata,
               object.metadata.?labels.orValue({}) == before.?labels.orValue({}) &&
-              object.metadata.?ownerReferences.orValue([]) == before.?ownerReferences.orValue([]))
-          message: a Cluster's labels and owners are the control plane's to change
+              object.metadata.?ownerReferences.orValue([]) == before.?ownerReferences.orValue([]) &&
+              object.metadata.?finalizers.orValue([]) == before.?finalizers.orValue([]))
+          message: a Cluster's labels, owners and finalizers are the control plane's to change
     # The status of a Cluster can rewrite its spec.
     - apiGroups: [cluster.karmada.io]
       resources: [clusters/status]
