@@ -92,6 +92,9 @@ func (s *guardSite) try(t *testing.T, c guardCase) {
 		stored := admin.post(path, encodeAs(t, asJSON, c.Stored)).Want(t, http.StatusCreated)
 		method, path = http.MethodPut, path+"/"+c.Object.GetName()
 		defer admin.delete(path)
+		if c.Subresource != "" {
+			path += "/" + c.Subresource
+		}
 		c.Object.SetResourceVersion(objectIn(t, stored).GetResourceVersion())
 	}
 	writer := func(params string) func(body string) testbed.Response {
@@ -162,7 +165,8 @@ func installStandIns(t *testing.T, admin apiCaller, cases []guardCase) {
 
 func defineVersion(t *testing.T, admin apiCaller, c guardCase) {
 	const definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-	const served = `{"name": %q, "served": true, "storage": %t, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}`
+	const served = `{"name": %q, "served": true, "storage": %t, "subresources": {"status": {}},
+		"schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}`
 	resource := c.resource()
 	version := resource.Version
 	path := definitions + "/" + resource.GroupResource().String()

@@ -29,6 +29,8 @@ type guardCase struct {
 	Object unstructured.Unstructured `json:"object"`
 	// Stored, if set, is there already, which makes the write an update.
 	Stored *unstructured.Unstructured `json:"stored"`
+	// Subresource, if set, is the part of Stored that the write goes to.
+	Subresource string `json:"subresource"`
 	// Resource is the plural, where that does not follow from the kind.
 	Resource      string `json:"resource"`
 	ClusterScoped bool   `json:"clusterScoped"`
@@ -67,8 +69,12 @@ func readGuardCases(t *testing.T, guard string) []guardCase {
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		testbed.Check(t, err)
+		// Strict YAML would take a key that overrides a merged one for a duplicate.
 		var more []guardCase
-		err = yaml.UnmarshalStrict(text, &more)
+		text, err = yaml.YAMLToJSON(text)
+		if err == nil {
+			err = yaml.UnmarshalStrict(text, &more)
+		}
 		if err != nil {
 			t.Fatalf("%s: %v", file, err)
 		}
