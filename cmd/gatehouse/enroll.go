@@ -33,7 +33,7 @@ from --join-token-file or $` + joinTokenVariable + `. Once enrolled, no token is
 running the command again renews once, and --renew keeps renewing.`,
 		Example: `  gatehouse enroll https://k8s.example.com --join-token-file join.token --dir /var/lib/agent
   gatehouse enroll https://k8s.example.com --dir /var/lib/agent --renew
-  gatehouse enroll https://k8s.example.com --secret karmada-system/karmada-kubeconfig --renew`,
+  gatehouse enroll https://k8s.example.com --secret agent/gatehouse --mount-path /etc/gatehouse --renew`,
 		Args: oneURL,
 	}
 	var f enrollFlags
@@ -43,6 +43,7 @@ running the command again renews once, and --renew keeps renewing.`,
 	flags.StringVar(&f.dir, "dir", "", "`directory` for the kubeconfig and the credential")
 	flags.StringVar(&f.secret, "secret", "", "Secret for them instead, as `NAMESPACE/NAME`")
 	flags.StringVar(&f.secretKubeconfig, "secret-kubeconfig", "", "kubeconfig `file` of the cluster that holds the Secret (default: this pod's ServiceAccount)")
+	flags.StringVar(&f.options.MountPath, "mount-path", "", "`directory` in which the program finds the files, for the kubeconfig's paths; . makes them relative (default: --dir, or relative in a Secret)")
 	flags.BoolVar(&f.renew, "renew", false, "keep running, and renew the credential before half of its life has passed")
 	flags.BoolVar(&f.options.Bearer, "bearer", false, "get a token instead of a certificate, for a gateway that ends TLS")
 	flags.StringVarP(&f.options.Namespace, "namespace", "n", "", "the kubeconfig's default `namespace`")

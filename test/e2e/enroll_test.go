@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -17,7 +18,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"gatehouse.dev/gatehouse/test/testbed"
 )
@@ -72,7 +72,7 @@ func untilTestEnds(t *testing.T, pause time.Duration, step func() error) {
 // turn are issued and expire. It calls midway once, after the first expiry.
 func runAgent(t *testing.T, dir, namespace string, midway func()) {
 	t.Helper()
-	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(dir, "kubeconfig"))
+	config, err := testbed.LoadAsKarmada(filepath.Join(dir, "kubeconfig"))
 	testbed.Check(t, err)
 	client, err := kubernetes.NewForConfig(config)
 	testbed.Check(t, err)
@@ -117,7 +117,8 @@ func TestInformerOutlivesThreeCertificatesInASecret(t *testing.T) {
 	admin.Run("create", "namespace", member).OK(t)
 	testbed.Check(t, testbed.WriteKubeconfig(w.path("member.kubeconfig"), bed.Cluster.Config(bed.Cluster.CA.Client(member))))
 	w.env = append(w.env, "GATEHOUSE_JOIN_TOKEN="+joinToken)
-	args := []string{"enroll", w.g.URL, "--ca-file", w.g.Path("ca.crt"), "--secret", member + "/agent", "--secret-kubeconfig", "member.kubeconfig", "--renew"}
+	args := []string{"enroll", w.g.URL, "--ca-file", w.g.Path("ca.crt"), "--secret", member + "/agent", "--secret-kubeconfig", "member.kubeconfig",
+		"--mount-path", w.path("volume"), "--renew"}
 	w.run(args...).Fails(t, "grant get, create and patch")
 	admin.Run("-n", member, "create", "role", "enroll", "--verb=get,create,patch", "--resource=secrets", "--resource-name=agent").OK(t)
 	for _, user := range []string{member, member + "-next"} {
@@ -197,6 +198,7 @@ func TestEnrolledCredentialWorksOnlyAtGatehouseAndUntilRevoked(t *testing.T) {
 				t.Error("the renewal changed the kubeconfig, which programs read only once")
 			}
 			kubectl.Run("get", "configmap", "x").OK(t)
+			w.write("stale/kubeconfig", strings.ReplaceAll(w.read("stale/kubeconfig"), w.path("agent"), w.path("stale")))
 			kubectl.WithKubeconfig(w.path("stale/kubeconfig")).Run("get", "configmap", "x").OK(t)
 
 			w.g.Run("revoke", "--source", "gatehouse", "--user", "agent").OK(t)

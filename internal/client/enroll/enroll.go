@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path"
+	"path/filepath"
 	"time"
 
 	"k8s.io/client-go/util/keyutil"
@@ -27,6 +29,9 @@ type Options struct {
 	Bearer bool
 	// Namespace is the kubeconfig's default.
 	Namespace string
+	// MountPath is the directory in which the program will find the store's
+	// files, or "." for names relative to the kubeconfig. Once given, it is kept.
+	MountPath string
 	Store     Store
 	Logger    *slog.Logger
 }
@@ -62,6 +67,10 @@ func open(ctx context.Context, options Options) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	isAbsolute := path.IsAbs(options.MountPath) || filepath.IsAbs(options.MountPath)
+	if !isAbsolute && options.MountPath != "" && options.MountPath != "." {
+		return nil, fmt.Errorf("--mount-path %q is not an absolute path; give the directory as the program sees it, or . for names relative to the kubeconfig", options.MountPath)
+	}
 	m := &machine{Options: options}
 	if m.current, err = options.Store.load(ctx); err != nil {
 		return nil, fmt.Errorf("read %s: %w", options.Store, err)
@@ -94,7 +103,12 @@ func (m *machine) join(ctx context.Context) error {
 	}
 	draft := &Enrollment{
 		Version: formatVersion, Server: m.server.URL, Roots: string(m.server.Roots),
-		Namespace: m.Namespace, JoinDigest: m.joinDigest(),
+		Namespace: m.Namespace, JoinDigest: m.joinDigest(), MountPath: m.MountPath, InPlace: true,
+	}
+	if m.current != nil {
+		// The program that reads the files stays where it was.
+		draft.MountPath = cmp.Or(m.MountPath, m.current.MountPath)
+		draft.InPlace = m.current.InPlace
 	}
 	if !m.Bearer {
 		asks, err := m.server.AsksForCertificate(ctx)
@@ -141,6 +155,7 @@ func (m *machine) resume(ctx context.Context) error {
 		return fmt.Errorf("%s holds a certificate; leave out --bearer, or %w", m.Store, ErrNoJoinToken)
 	}
 	m.current.Namespace = cmp.Or(m.Namespace, m.current.Namespace)
+	m.current.MountPath = cmp.Or(m.MountPath, m.current.MountPath)
 	if string(m.server.Roots) != m.current.Roots {
 		// A mistaken --ca-file must not replace the CA that the program relies on.
 		if _, err := m.server.WellKnown(ctx); err != nil {

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path"
+	"path/filepath"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
@@ -36,6 +38,11 @@ type Enrollment struct {
 	User    string `json:"user"`
 	// Namespace is the kubeconfig's default.
 	Namespace string `json:"namespace,omitempty"`
+	// MountPath is where the program finds the files, if the user said so.
+	MountPath string `json:"mountPath,omitempty"`
+	// InPlace means that it otherwise finds them in the store's own directory.
+	// With neither, the kubeconfig names them relative to itself.
+	InPlace bool `json:"inPlace,omitempty"`
 	// Key lasts as long as the enrollment. client-go reads the certificate and
 	// the key one after the other, even from one file, so a renewal that
 	// changed the key could be seen half done.
@@ -71,17 +78,18 @@ func parseEnrollment(data []byte) (*Enrollment, error) {
 }
 
 // files lists what to store, in an order that a crash may cut short anywhere.
-func (e *Enrollment) files() ([]file, error) {
+// The store's directory is absolute, or empty if the store is not one.
+func (e *Enrollment) files(storeDir string) ([]file, error) {
 	record, err := json.MarshalIndent(e, "", "  ")
 	if err != nil {
 		return nil, err
 	}
 	// client-go reloads a credential only if the kubeconfig names its file.
-	// The names are relative, so the directory or Secret can be mounted anywhere.
-	secret, user := file{tokenFile, []byte(e.Token)}, &clientcmdapi.AuthInfo{TokenFile: tokenFile}
+	secret, user := file{tokenFile, []byte(e.Token)}, &clientcmdapi.AuthInfo{TokenFile: e.pathOf(tokenFile, storeDir)}
 	if e.Key != "" {
+		pair := e.pathOf(certificateFile, storeDir)
 		secret = file{certificateFile, []byte(e.Certificate + "\n" + e.Key)}
-		user = &clientcmdapi.AuthInfo{ClientCertificate: certificateFile, ClientKey: certificateFile}
+		user = &clientcmdapi.AuthInfo{ClientCertificate: pair, ClientKey: pair}
 	}
 	const name = "gatehouse"
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
@@ -94,6 +102,19 @@ func (e *Enrollment) files() ([]file, error) {
 		return nil, fmt.Errorf("encode the kubeconfig: %w", err)
 	}
 	return []file{{recordFile, record}, secret, {KubeconfigFile, kubeconfig}}, nil
+}
+
+// pathOf is how the kubeconfig names a file. kubectl resolves a relative path
+// against the kubeconfig, but Karmada and others against their working directory.
+func (e *Enrollment) pathOf(name, storeDir string) string {
+	switch {
+	case e.MountPath != "":
+		// The program may run on another system, so this one's separator is not used.
+		return path.Join(e.MountPath, name)
+	case e.InPlace:
+		return filepath.Join(storeDir, name)
+	}
+	return name
 }
 
 func (e *Enrollment) credential() (client.Credential, error) {

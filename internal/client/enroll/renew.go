@@ -24,7 +24,8 @@ func Keep(ctx context.Context, options Options) error {
 		return err
 	}
 	m.Logger.Info("enrolled", "user", m.current.User, "expires", m.current.Expires, "store", m.Store.String())
-	if m.current.lifetime() < shortestSafeLifetime {
+	// The two ends of the lifetime come from two clocks, a request apart.
+	if m.current.lifetime().Round(time.Minute) < shortestSafeLifetime {
 		m.Logger.Warn("the credential may expire before client-go reloads it; raise credentials.enrollmentLifetime to 15m or more",
 			"lifetime", m.current.lifetime().Round(time.Second).String())
 	}

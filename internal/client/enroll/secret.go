@@ -88,7 +88,7 @@ func (s *Secret) probe(ctx context.Context) error {
 
 // save changes all keys in one write, and the kubelet shows them to pods in one step.
 func (s *Secret) save(ctx context.Context, enrollment *Enrollment) error {
-	files, err := enrollment.files()
+	files, err := enrollment.files("")
 	if err != nil {
 		return err
 	}

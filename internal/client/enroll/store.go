@@ -58,7 +58,11 @@ func (d Dir) probe(context.Context) error {
 }
 
 func (d Dir) save(_ context.Context, enrollment *Enrollment) error {
-	files, err := enrollment.files()
+	absolute, err := filepath.Abs(string(d))
+	if err != nil {
+		return err
+	}
+	files, err := enrollment.files(absolute)
 	if err != nil {
 		return err
 	}
