@@ -34,6 +34,7 @@ func newMetrics(m *Manager) *metrics {
 	if m.options.Metrics != nil {
 		m.options.Metrics.MustRegister(issuerCollector{m, prometheus.NewDesc("gatehouse_issuer_keys_fetched_timestamp_seconds",
 			"When this process last fetched an issuer's keys; 0 if it has not.", []string{"source"}, nil)})
+		m.options.Metrics.MustRegister(newAgentCollector(m))
 	}
 	return &metrics{
 		requests: factory.NewCounterVec(prometheus.CounterOpts{

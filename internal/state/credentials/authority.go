@@ -30,6 +30,8 @@ type Authority struct {
 	keys    atomic.Pointer[keys]
 	tokens  atomic.Pointer[map[string]*storedToken]
 	revoked atomic.Pointer[Revoked]
+	// enrollments are for reporting only.
+	enrollments atomic.Pointer[[]tokenRecord]
 	// failing counts the watches whose last reading failed.
 	failing atomic.Int32
 
@@ -90,6 +92,10 @@ func (a *Authority) Run(ctx context.Context) error {
 	})
 	group.Go(func() error {
 		return follow(ctx, a, revocationsPrefix, func(records []Revocation) error { return a.installRevocations(ctx, records) })
+	})
+	group.Go(func() error {
+		a.followEnrollments(ctx)
+		return nil
 	})
 	return group.Wait()
 }
