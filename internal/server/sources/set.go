@@ -46,6 +46,8 @@ type source struct {
 	authenticator authn.Authenticator
 	issuer        *issuer
 	passwords     *passwordFile
+	// skipped are the entries of its file that admit nobody.
+	skipped document.Problems
 }
 
 // Authenticate implements authn.Authenticator.
@@ -296,4 +298,16 @@ func (s *Set) passwordSources(now time.Time) []*source {
 	return slices.DeleteFunc(slices.Clone(s.sources), func(source *source) bool {
 		return source.passwords == nil || !now.Before(source.Htpasswd.Until)
 	})
+}
+
+// Warnings returns the entries of the sources' files that are left out.
+func Warnings(spec config.GatewaySpec) document.Problems {
+	var warnings document.Problems
+	manager := New(Options{})
+	for _, settings := range spec.Sources {
+		if s, err := manager.prepareSource(settings, nil); err == nil {
+			warnings = append(warnings, s.skipped...)
+		}
+	}
+	return warnings
 }
