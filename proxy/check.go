@@ -1,6 +1,14 @@
 package proxy
 
 import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/proxy/internal/checked"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -8,33 +16,72 @@ import (
 // check serves a request that only the object itself can settle.
 func (x *exchange) check() error {
 	request := x.checkedRequest()
-	if !checked.Handles(&x.request) {
-		option, err := request.Admit(x.ctx, x.decision.Options)
-		if err != nil {
-			return err
-		}
-		x.runAs(option.Grant)
-		if x.stream != nil {
-			x.stream.admit(option)
-		}
-		return x.forward()
+	defer request.Release()
+	var err error
+	if checked.Handles(&x.request) {
+		err = x.serveChecked(request)
+	} else {
+		err = x.forwardAdmitted(request)
 	}
-	answer, option, err := request.Serve(x.ctx, x.decision.Options)
+	if err != nil {
+		x.fail(err) // here, so that an error stays counted while a slow client reads it
+	}
+	return nil
+}
+
+func (x *exchange) serveChecked(request *checked.Request) error {
+	reply, option, err := request.Serve(x.ctx, x.decision.Options)
 	if option != nil {
 		x.runAs(option.Grant)
 	}
-	if err == nil {
-		answer.Write(x)
+	if err != nil {
+		return err
 	}
-	return err
+	defer reply.Body.Close()
+	wire.CopyHeader(x.Header(), reply.Header)
+	x.WriteHeader(reply.Code)
+	return x.relayBody(reply.Body)
+}
+
+// forwardAdmitted forwards a subresource's request, if its parent is the caller's.
+func (x *exchange) forwardAdmitted(request *checked.Request) error {
+	option, err := request.Admit(x.ctx, x.decision.Options)
+	if err != nil {
+		return err
+	}
+	request.Release()
+	x.runAs(option.Grant)
+	if x.stream != nil {
+		x.stream.admit(option)
+	}
+	return x.forward()
 }
 
 func (x *exchange) checkedRequest() *checked.Request {
 	return &checked.Request{
-		Send: x.send, APIs: &x.proxy.apis, Caller: x.caller, Request: x.request,
+		Send: x.send, Shared: &x.proxy.apis, Caller: x.caller, Request: x.request, Offered: x.offered,
 		Call: wire.Call{
 			Method: x.in.Method, Path: x.url.Path, Query: x.url.Query(),
 			Accept: x.in.Header.Get("Accept"), ContentType: x.in.Header.Get("Content-Type"), Body: x.body,
 		},
 	}
+}
+
+// offered refuses, in the apiserver's words, a verb that the API does not have
+// at the request's URL.
+func (x *exchange) offered(ctx context.Context) error {
+	req := &x.request
+	resource, err := x.proxy.scopes.Resource(ctx, req.APIGroup, req.APIVersion, req.Resource)
+	refusal := &wire.Refusal{Details: &metav1.StatusDetails{}}
+	switch {
+	case errors.Is(err, cluster.ErrNoResource), err == nil && !resource.Namespaced && req.Namespace != "":
+		refusal.Code, refusal.Message = http.StatusNotFound, "the server could not find the requested resource"
+	case err != nil:
+		return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot reach the discovery of this resource's API; try again").Because(err).Retryable()
+	case !slices.Contains(resource.Verbs, req.Verb), resource.Namespaced && req.Namespace == "":
+		refusal.Code, refusal.Message = http.StatusMethodNotAllowed, "the server does not allow this method on the requested resource"
+	default:
+		return nil
+	}
+	return refusal
 }

@@ -56,10 +56,15 @@ func (x *exchange) forward() error {
 	if x.stream != nil {
 		return x.relayStream(response.Body)
 	}
-	for err == nil {
-		err = x.relayChunk(response.Body)
+	return x.relayBody(response.Body)
+}
+
+func (x *exchange) relayBody(body io.Reader) error {
+	for {
+		if err := x.relayChunk(body); err != nil {
+			return unlessEOF(err)
+		}
 	}
-	return unlessEOF(err)
 }
 
 // relayStream passes on each piece as it arrives. It waits in an empty read, so

@@ -196,7 +196,7 @@ type sharedSite struct {
 }
 
 func startSharedSite(t *testing.T) *sharedSite {
-	s := &sharedSite{namespace: testbed.Name("shared"), tenantA: testbed.Name("a"), tenantB: testbed.Name("b")}
+	s := &sharedSite{T: t, namespace: testbed.Name("shared"), tenantA: testbed.Name("a"), tenantB: testbed.Name("b")}
 	s.g = bed.Gatehouse(t, testbed.GatehouseOptions{Relay: true, Documents: fmt.Sprintf(sharedProfile, s.namespace) +
 		paramTenant(s.tenantA, s.namespace, "{team: a}", s.namespace) + "  skipGuards: [escapes]\n" +
 		paramTenant(s.tenantB, s.namespace, "{team: b}", s.namespace)})

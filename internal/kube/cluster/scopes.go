@@ -8,49 +8,74 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/singleflight"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube"
 )
 
-// scopeLifetime bounds how long a resource that was deleted and defined again
-// with the other scope is misjudged.
-const scopeLifetime = 30 * time.Second
+const (
+	// scopeLifetime bounds how long a resource that was deleted and defined again
+	// with the other scope is misjudged.
+	scopeLifetime = 30 * time.Second
+	// failureLifetime is how long an API whose discovery failed is not asked again.
+	failureLifetime = time.Second
+	// maxUnanswered bounds the APIs that are remembered as failing or being asked.
+	maxUnanswered = 1024
+)
 
 // ErrNoResource means that the cluster does not serve a resource.
 var ErrNoResource = errors.New("the cluster has no such resource")
 
-// Scopes asks discovery whether resources are namespaced. It keeps only what
-// the cluster serves, so callers cannot make it grow.
+// Scopes asks discovery whether resources are namespaced, and which verbs they
+// have. It keeps only what the cluster serves, so callers cannot make it grow.
 type Scopes struct {
-	client  *kube.Client
-	flights singleflight.Group
+	client *kube.Client
 
-	mu    sync.RWMutex
-	known map[resourceKey]knownScope
+	mu sync.RWMutex
+	// scopes has no versions, since all versions of a resource share a scope.
+	scopes     map[schema.GroupResource]knownScope
+	resources  map[schema.GroupVersionResource]knownResource
+	unanswered *simplelru.LRU[schema.GroupVersion, *question]
 }
-
-// resourceKey has no version, since all versions of a resource share a scope.
-type resourceKey struct{ group, resource string }
 
 type knownScope struct {
 	scope authz.Scope
 	until time.Time
 }
 
+type knownResource struct {
+	metav1.APIResource
+	until time.Time
+}
+
+// question is one read of an API's discovery, which all who need it share.
+type question struct {
+	done chan struct{}
+	// err and ended are set, under the lock, before done is closed.
+	err   error
+	ended time.Time
+}
+
 // NewScopes returns an empty cache over the cluster's discovery.
 func NewScopes(client *kube.Client) *Scopes {
-	return &Scopes{client: client, known: map[resourceKey]knownScope{}}
+	unanswered, _ := simplelru.NewLRU[schema.GroupVersion, *question](maxUnanswered, nil) // fails only for a size below one
+	return &Scopes{
+		client:     client,
+		scopes:     map[schema.GroupResource]knownScope{},
+		resources:  map[schema.GroupVersionResource]knownResource{},
+		unanswered: unanswered,
+	}
 }
 
 // Cached returns the scope if it is known without asking, or ScopeUnknown.
 func (s *Scopes) Cached(group, resource string) authz.Scope {
 	s.mu.RLock()
-	known := s.known[resourceKey{group, resource}]
+	known := s.scopes[schema.GroupResource{Group: group, Resource: resource}]
 	s.mu.RUnlock()
 	if time.Now().After(known.until) {
 		return authz.ScopeUnknown
@@ -62,15 +87,24 @@ func (s *Scopes) Cached(group, resource string) authz.Scope {
 // cached, so a resource works as soon as it is installed. An empty version
 // stands for any.
 func (s *Scopes) Lookup(ctx context.Context, group, version, resource string) (authz.Scope, error) {
+	return s.LookupIf(ctx, group, version, resource, always)
+}
+
+func always() error { return nil }
+
+// LookupIf is Lookup for a caller whose calls upstream are rationed. It asks
+// allow before each, and returns its error as it is. An API that is failing or
+// slow costs at most one call a second, and its own error takes the place of allow's.
+func (s *Scopes) LookupIf(ctx context.Context, group, version, resource string, allow func() error) (authz.Scope, error) {
 	if scope := s.Cached(group, resource); scope != authz.ScopeUnknown {
 		return scope, nil
 	}
-	versions, err := s.versions(ctx, group, version)
+	versions, err := s.versions(ctx, group, version, allow)
 	if err != nil {
 		return authz.ScopeUnknown, err
 	}
 	for _, version := range versions {
-		if err := s.learn(ctx, group, version); err != nil {
+		if err := s.learn(ctx, schema.GroupVersion{Group: group, Version: version}, allow); err != nil {
 			return authz.ScopeUnknown, err
 		}
 		if scope := s.Cached(group, resource); scope != authz.ScopeUnknown {
@@ -80,14 +114,46 @@ func (s *Scopes) Lookup(ctx context.Context, group, version, resource string) (a
 	return authz.ScopeUnknown, ErrNoResource
 }
 
-func (s *Scopes) versions(ctx context.Context, group, version string) ([]string, error) {
+// Resource returns what discovery says of a resource, or ErrNoResource.
+func (s *Scopes) Resource(ctx context.Context, group, version, resource string) (metav1.APIResource, error) {
+	key := schema.GroupVersionResource{Group: group, Version: version, Resource: resource}
+	if known, ok := s.cachedResource(key); ok {
+		return known, nil
+	}
+	if !isGroup(group) || !isVersion(version) {
+		return metav1.APIResource{}, ErrNoResource
+	}
+	if err := s.learn(ctx, key.GroupVersion(), always); err != nil {
+		return metav1.APIResource{}, err
+	}
+	if known, ok := s.cachedResource(key); ok {
+		return known, nil
+	}
+	return metav1.APIResource{}, ErrNoResource
+}
+
+func (s *Scopes) cachedResource(key schema.GroupVersionResource) (metav1.APIResource, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	known := s.resources[key]
+	return known.APIResource, time.Now().Before(known.until)
+}
+
+// A caller's text must stay one path segment.
+func isGroup(group string) bool     { return group == "" || len(validation.IsDNS1123Subdomain(group)) == 0 }
+func isVersion(version string) bool { return len(validation.IsDNS1123Label(version)) == 0 }
+
+func (s *Scopes) versions(ctx context.Context, group, version string, allow func() error) ([]string, error) {
 	switch {
 	case group == "":
 		return []string{"v1"}, nil
-	case len(validation.IsDNS1123Subdomain(group)) > 0: // a caller's text must stay one path segment
+	case !isGroup(group):
 		return nil, nil
-	case len(validation.IsDNS1123Label(version)) == 0:
+	case isVersion(version):
 		return []string{version}, nil
+	}
+	if err := allow(); err != nil {
+		return nil, err
 	}
 	found, err := kube.Get[metav1.APIGroup](ctx, s.client, "/apis/"+group, nil)
 	if apierrors.IsNotFound(err) {
@@ -102,43 +168,73 @@ func (s *Scopes) versions(ctx context.Context, group, version string) ([]string,
 	return versions, nil
 }
 
-func (s *Scopes) learn(ctx context.Context, group, version string) error {
-	path := "/apis/" + group + "/" + version
-	if group == "" {
-		path = "/api/" + version
+func (s *Scopes) learn(ctx context.Context, api schema.GroupVersion, allow func() error) error {
+	q, err := s.question(ctx, api, allow)
+	if err != nil {
+		return err
 	}
-	result := s.flights.DoChan(path, func() (any, error) {
-		// Others may be waiting for this answer after its first caller has left.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
-		defer cancel()
-		list, err := kube.Get[metav1.APIResourceList](ctx, s.client, path, nil)
-		if apierrors.IsNotFound(err) {
-			return nil, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("discover %s: %w", path, err)
-		}
-		s.remember(group, list.APIResources)
-		return nil, nil
-	})
 	select {
-	case r := <-result:
-		return r.Err
+	case <-q.done:
+		return q.err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (s *Scopes) remember(group string, resources []metav1.APIResource) {
-	until := time.Now().Add(scopeLifetime)
+// question returns the read that is under way or has just failed, or starts one.
+func (s *Scopes) question(ctx context.Context, api schema.GroupVersion, allow func() error) (*question, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	last, known := s.unanswered.Get(api)
+	if known && (last.ended.IsZero() || time.Since(last.ended) < failureLifetime) {
+		return last, nil
+	}
+	if err := allow(); err != nil {
+		if known && time.Since(last.ended) < scopeLifetime {
+			return last, nil
+		}
+		return nil, err
+	}
+	q := &question{done: make(chan struct{})}
+	s.unanswered.Add(api, q)
+	// Others may be waiting for this answer after its first caller has left.
+	go s.ask(context.WithoutCancel(ctx), api, q)
+	return q, nil
+}
+
+func (s *Scopes) ask(ctx context.Context, api schema.GroupVersion, q *question) {
+	defer close(q.done)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	path := "/apis/" + api.String()
+	if api.Group == "" {
+		path = "/api/" + api.Version
+	}
+	list, err := kube.Get[metav1.APIResourceList](ctx, s.client, path, nil)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q.ended = time.Now()
+	if err != nil && !apierrors.IsNotFound(err) {
+		q.err = fmt.Errorf("discover %s: %w", path, err)
+		return
+	}
+	s.unanswered.Remove(api)
+	if err == nil {
+		s.remember(api, list.APIResources)
+	}
+}
+
+func (s *Scopes) remember(api schema.GroupVersion, resources []metav1.APIResource) {
+	until := time.Now().Add(scopeLifetime)
 	for _, resource := range resources {
+		s.resources[api.WithResource(resource.Name)] = knownResource{resource, until}
 		// Some aggregated APIs list only subresources.
 		name, _, _ := strings.Cut(resource.Name, "/")
 		known := knownScope{authz.ClusterScoped, until}
 		if resource.Namespaced {
 			known.scope = authz.Namespaced
 		}
-		s.known[resourceKey{group, name}] = known
+		s.scopes[schema.GroupResource{Group: api.Group, Resource: name}] = known
 	}
 }

@@ -1,7 +1,8 @@
 package checked
 
 import (
-	"cmp"
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +15,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/yaml"
 
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -37,9 +37,38 @@ type body struct {
 	// err says why the body cannot be pinned.
 	err error
 
+	// large means that pinning it is a large step.
+	large bool
+	// converted is the size of the JSON that YAML became, which edit keeps.
+	converted int
+
+	// edit keeps only encoded bytes, since it lives across calls upstream.
 	edit func(pins) ([]byte, error)
 }
 
+// hasLargeBody reports whether decoding the body is a large step. Aliases can
+// make it one for any YAML.
+func (r *Request) hasLargeBody() bool {
+	mediaType := wire.MediaType(r.Call.ContentType)
+	isYAML := mediaType == wire.YAML || mediaType == string(types.ApplyYAMLPatchType)
+	return len(r.Call.Body) > smallStepBytes || (isYAML && !json.Valid(r.Call.Body))
+}
+
+// readBody is parseBody in its turn, and on the request's account.
+func (r *Request) readBody(ctx context.Context) (b *body, err error) {
+	err = r.account.step(ctx, r.hasLargeBody(), func() error {
+		b, err = r.parseBody()
+		if err != nil {
+			return err
+		}
+		b.large = max(len(r.Call.Body), b.converted) > smallStepBytes
+		return r.account.hold(b.converted)
+	})
+	return b, err
+}
+
+// parseBody refuses a body that is past a bound. One that is merely not valid
+// has err set, so that the apiserver can say why.
 func (r *Request) parseBody() (*body, error) {
 	data, b := r.Call.Body, &body{}
 	mediaType := wire.MediaType(r.Call.ContentType)
@@ -48,7 +77,10 @@ func (r *Request) parseBody() (*body, error) {
 	case patch && mediaType == string(types.JSONPatchType):
 		b.err = b.readJSONPatch(data)
 	case patch && mediaType == string(types.StrategicMergePatchType):
-		b.err = cmp.Or(b.readJSON(data), checkRepeatable(data))
+		b.err = b.readJSON(data)
+		if b.err == nil {
+			b.err = checkRepeatable(data)
+		}
 	case patch && mediaType == string(types.MergePatchType), !patch && mediaType == wire.JSON:
 		b.err = b.readJSON(data)
 	case patch && mediaType == string(types.ApplyYAMLPatchType), !patch && mediaType == wire.YAML:
@@ -58,15 +90,19 @@ func (r *Request) parseBody() (*body, error) {
 	default:
 		return nil, wire.Unsupported(mediaType)
 	}
+	if isRefusal(b.err) {
+		return nil, b.err
+	}
 	return b, nil
 }
 
 // hides reports whether the pinned body could succeed where the original fails.
 func (b *body) hides(p pins, method string) bool {
-	return b.err != nil || b.opaque || b.duplicates ||
-		p.uid != "" && b.uid != "" && b.uid != p.uid ||
-		// Custom resources refuse a PUT without a resourceVersion.
-		p.version != "" && p.version != absentVersion && b.version != p.version && (b.version != "" || method == http.MethodPut)
+	otherUID := p.uid != "" && b.uid != "" && b.uid != p.uid
+	// Custom resources refuse a PUT without a resourceVersion.
+	needsVersion := b.version != "" || method == http.MethodPut
+	otherVersion := p.version != "" && p.version != absentVersion && b.version != p.version && needsVersion
+	return b.err != nil || b.opaque || b.duplicates || otherUID || otherVersion
 }
 
 func (b *body) pin(p pins) ([]byte, error) {
@@ -76,26 +112,27 @@ func (b *body) pin(p pins) ([]byte, error) {
 	return b.edit(p)
 }
 
-func (b *body) readMetadata(mediaType string, data []byte) error {
-	var stated metav1.PartialObjectMetadata
-	err := wire.Decode(mediaType, data, &stated)
+func (b *body) noteMetadata(stated *metav1.ObjectMeta) {
 	b.name, b.uid, b.version = stated.Name, string(stated.UID), stated.ResourceVersion
-	return err
 }
 
 // readYAML converts as the apiserver does. JSON is YAML, so the type stays.
 func (b *body) readYAML(data []byte) error {
 	if json.Valid(data) {
+		// A byte order mark can make a YAML parser drop characters, and so the pins.
+		if bytes.ContainsRune(data, '\ufeff') {
+			data = bytes.ReplaceAll(data, []byte("\ufeff"), []byte(`\ufeff`))
+			b.converted = len(data)
+		}
 		return b.readJSON(data)
 	}
-	converted, err := yaml.YAMLToJSONStrict(data)
+	converted, duplicates, err := wire.YAMLToJSON(data, wire.MaxCost)
 	if err != nil {
-		if converted, err = yaml.YAMLToJSON(data); err != nil {
-			return err
-		}
-		b.duplicates = true
+		return err
 	}
-	return b.readJSON(escapeForYAML(converted))
+	converted = escapeForYAML(converted)
+	b.duplicates, b.converted = duplicates, len(converted)
+	return b.readJSON(converted)
 }
 
 // escapeForYAML escapes the characters that JSON leaves as they are, and that
@@ -103,7 +140,7 @@ func (b *body) readYAML(data []byte) error {
 func escapeForYAML(data []byte) []byte {
 	escaped := make([]byte, 0, len(data))
 	for _, r := range string(data) {
-		if 0x7f <= r && r <= 0x9f || r == 0xfeff || r == 0xfffe || r == 0xffff {
+		if (0x7f <= r && r <= 0x9f) || r == 0xfeff || r == 0xfffe || r == 0xffff {
 			escaped = fmt.Appendf(escaped, `\u%04x`, r)
 		} else {
 			escaped = utf8.AppendRune(escaped, r)
@@ -112,14 +149,29 @@ func escapeForYAML(data []byte) []byte {
 	return escaped
 }
 
+func checkCost(data []byte) error {
+	if wire.JSONCost(data) > wire.MaxCost {
+		return wire.TooCostly("the request's body", wire.MaxCost)
+	}
+	return nil
+}
+
 func (b *body) readJSON(data []byte) error {
-	object, err := parseMembers(data)
-	if err != nil {
+	if err := checkCost(data); err != nil {
+		return err
+	}
+	if _, err := parseMembers(data); err != nil {
 		return err
 	}
 	// A strategic merge patch has directives where metadata has values.
-	b.opaque = b.readMetadata(wire.JSON, data) != nil
+	var stated metav1.PartialObjectMetadata
+	b.opaque = wire.Decode(wire.JSON, data, &stated) != nil
+	b.noteMetadata(&stated.ObjectMeta)
 	b.edit = func(p pins) ([]byte, error) {
+		object, err := parseMembers(data)
+		if err != nil {
+			return nil, err
+		}
 		pinned, err := object.edit("metadata", func(metadata members) (members, error) {
 			for _, field := range p.fields() {
 				metadata = metadata.set(field.key, field.value)
@@ -142,6 +194,9 @@ func (b *body) readJSON(data []byte) error {
 // readJSONPatch pins with last operations that set the values. A test
 // operation would fail with 422, which a client cannot tell from a bad patch.
 func (b *body) readJSONPatch(data []byte) error {
+	if err := checkCost(data); err != nil {
+		return err
+	}
 	var operations []json.RawMessage
 	if err := json.Unmarshal(data, &operations); err != nil {
 		return err
@@ -149,15 +204,20 @@ func (b *body) readJSONPatch(data []byte) error {
 	for _, raw := range operations {
 		var operation struct{ Op, Path string }
 		err := json.Unmarshal(raw, &operation)
-		b.opaque = b.opaque || err != nil || operation.Op != "test" &&
-			(strings.HasPrefix("/metadata/resourceVersion", operation.Path) || operation.Path == "/metadata/uid")
+		reachesPin := strings.HasPrefix("/metadata/resourceVersion", operation.Path) || operation.Path == "/metadata/uid"
+		if err != nil || (reachesPin && operation.Op != "test") {
+			b.opaque = true
+		}
 	}
 	b.edit = func(p pins) ([]byte, error) {
-		pinned := slices.Clone(operations)
+		var pinned []json.RawMessage
+		if err := json.Unmarshal(data, &pinned); err != nil {
+			return nil, err
+		}
 		for _, field := range p.fields() {
 			pinned = append(pinned, fmt.Appendf(nil, `{"op":"add","path":"/metadata/%s","value":%s}`, field.key, quote(field.value)))
 		}
-		return json.Marshal(pinned)
+		return encodeJSON(pinned)
 	}
 	return nil
 }
@@ -165,9 +225,11 @@ func (b *body) readJSONPatch(data []byte) error {
 // readProtobuf pins by appending a second metadata field, which protobuf
 // merges over the first. It is field 1 of every object.
 func (b *body) readProtobuf(data []byte) error {
-	if err := b.readMetadata(wire.Protobuf, data); err != nil {
+	stated, err := protobufMetadata(data)
+	if err != nil {
 		return err
 	}
+	b.noteMetadata(stated)
 	b.edit = func(p pins) ([]byte, error) {
 		const metadataField, labelsField, keyField, valueField = 1, 11, 1, 2
 		var metadata []byte
@@ -181,7 +243,7 @@ func (b *body) readProtobuf(data []byte) error {
 		if err != nil {
 			return nil, err
 		}
-		if envelope.ContentType != "" && envelope.ContentType != wire.Protobuf || envelope.ContentEncoding != "" {
+		if (envelope.ContentType != "" && envelope.ContentType != wire.Protobuf) || envelope.ContentEncoding != "" {
 			return nil, errors.New("the protobuf envelope holds another encoding")
 		}
 		envelope.Raw = appendBytes(envelope.Raw, metadataField, metadata)

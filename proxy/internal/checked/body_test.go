@@ -54,10 +54,11 @@ func FuzzPinsHoldAndChangeNothingElse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, choice uint8, data string) {
 		encoding := encodings[int(choice)%len(encodings)]
 		var want, got corev1.ConfigMap
-		if wire.Decode(encoding, []byte(data), &want) != nil {
+		b, err := (&Request{Call: wire.Call{Method: http.MethodPut, ContentType: encoding, Body: []byte(data)}}).parseBody()
+		if err != nil || wire.Decode(encoding, []byte(data), &want) != nil {
 			return
 		}
-		pinned, err := bodyOf(t, encoding, data).pin(pins{name: "n", uid: "u", version: "7", labels: map[string]string{"team": "a"}})
+		pinned, err := b.pin(pins{name: "n", uid: "u", version: "7", labels: map[string]string{"team": "a"}})
 		if err != nil {
 			return
 		}
@@ -78,7 +79,7 @@ func TestATruncatedProtobufFieldCannotSwallowThePins(t *testing.T) {
 }
 
 func TestJSONPatchIsPinnedLast(t *testing.T) {
-	pinned, err := bodyOf(t, string(types.JSONPatchType), `[{"op": "remove", "path": "/metadata/uid"}]`).pin(pins{uid: `"u`, version: "7"})
+	pinned, err := bodyOf(t, jsonPatch, `[{"op": "remove", "path": "/metadata/uid"}]`).pin(pins{uid: `"u`, version: "7"})
 	const want = `[{"op":"remove","path":"/metadata/uid"},{"op":"add","path":"/metadata/uid","value":"\"u"},{"op":"add","path":"/metadata/resourceVersion","value":"7"}]`
 	if err != nil || string(pinned) != want {
 		t.Errorf("got %s, %v", pinned, err)
@@ -86,19 +87,18 @@ func TestJSONPatchIsPinnedLast(t *testing.T) {
 }
 
 func TestTheOriginalIsTriedOnlyWherePinsCouldHideAFault(t *testing.T) {
-	const merge, jsonPatch = string(types.MergePatchType), string(types.JSONPatchType)
 	for _, c := range []struct {
 		contentType, data string
 		want              bool
 	}{
-		{merge, `{"data": {}}`, false},
-		{merge, `{"metadata": {"resourceVersion": "7", "uid": "u"}}`, false},
-		{merge, `{"metadata": {"resourceVersion": "6"}}`, true},
-		{merge, `{"metadata": {"uid": "other"}}`, true},
-		{merge, `{"metadata": `, true},
+		{mergePatch, `{"data": {}}`, false},
+		{mergePatch, `{"metadata": {"resourceVersion": "7", "uid": "u"}}`, false},
+		{mergePatch, `{"metadata": {"resourceVersion": "6"}}`, true},
+		{mergePatch, `{"metadata": {"uid": "other"}}`, true},
+		{mergePatch, `{"metadata": `, true},
 		{jsonPatch, `[{"op": "test", "path": "/metadata/resourceVersion", "value": "6"}]`, false},
 		{jsonPatch, `[{"op": "replace", "path": "/metadata", "value": {}}]`, true},
-		{string(types.ApplyYAMLPatchType), "kind: A\nkind: A\n", true},
+		{applyPatch, "kind: A\nkind: A\n", true},
 	} {
 		if got := bodyOf(t, c.contentType, c.data).hides(pins{uid: "u", version: "7"}, http.MethodPatch); got != c.want {
 			t.Errorf("%s: got %t", c.data, got)

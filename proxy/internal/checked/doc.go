@@ -8,5 +8,6 @@
 //
 // It guarantees that a write lands only on the version of the object
 // that was checked, and that no byte of an object that is not the caller's is
-// returned, in an error either.
+// returned, in an error either. What it decodes, holds and evaluates is bounded
+// for one request, for one tenant and for the process.
 package checked

@@ -1,13 +1,13 @@
 package checked
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
@@ -15,41 +15,38 @@ import (
 
 // get reads the object in the form that the caller asked for, and judges that
 // very answer where it has the object's labels.
-func (r *Request) get(ctx context.Context, o *authz.Option) (*wire.Answer, error) {
+func (r *Request) get(ctx context.Context, o *authz.Option) (*Reply, error) {
 	// A cache could answer with an earlier object of this name.
 	call := withQuery(r.Call, func(query url.Values) { query.Del("resourceVersion") })
-	if call.Accept = wire.Accepting(call.Accept, wire.JSON, wire.YAML, wire.Protobuf); call.Accept == "" {
-		call.Accept = wire.JSON
-	}
+	call.Accept = cmp.Or(wire.Accepting(call.Accept, wire.JSON, wire.YAML, wire.Protobuf), call.Accept)
+	call.As = o.Grant
 	if r.Request.Subresource == "scale" || strings.Contains(call.Accept, "Table") {
 		return r.getView(ctx, o, call)
 	}
-	call.As = o.Grant
-	answer, err := r.Send.Fetch(ctx, call)
-	switch {
-	case err != nil:
-		return nil, err
-	case answer.Code == http.StatusNotFound:
-		return nil, errNotOwned
-	case !answer.OK():
-		return r.getView(ctx, o, call) // which passes an error on only to the owner
-	}
-	served, err := metadataOf(answer)
+	answer, err := r.fetch(ctx, call)
 	if err != nil {
 		return nil, err
 	}
-	object := &unstructured.Unstructured{}
-	object.SetName(served.Name)
-	object.SetLabels(served.Labels)
-	if !o.Owns(object) {
+	r.noteRead(answer)
+	if answer.Code == http.StatusNotFound {
 		return nil, errNotOwned
 	}
-	return answer, nil
+	if !answer.OK() || !inspectable(answer) {
+		return r.getView(ctx, o, call) // which passes an error on only to the owner
+	}
+	served, err := r.inspect(ctx, o, answer)
+	if err != nil {
+		return nil, err
+	}
+	if !served.owned {
+		return nil, errNotOwned
+	}
+	return heldReply(answer), nil
 }
 
-// getView is for a Table or a Scale, which has its object's resourceVersion but
-// not its labels. It is returned only if that is the version that was judged.
-func (r *Request) getView(ctx context.Context, o *authz.Option, call wire.Call) (*wire.Answer, error) {
+// getView is for an answer in which Gatehouse does not find the labels: a Table,
+// a Scale, or YAML. It is returned only if it is of the version that was judged.
+func (r *Request) getView(ctx context.Context, o *authz.Option, call wire.Call) (*Reply, error) {
 	stored, err := r.readOwned(ctx, o)
 	if err != nil {
 		return nil, err
@@ -58,20 +55,28 @@ func (r *Request) getView(ctx context.Context, o *authz.Option, call wire.Call) 
 	if err != nil {
 		return nil, err
 	}
-	served, err := metadataOf(answer)
+	var served *object
+	if inspectable(answer) {
+		served, err = r.inspect(ctx, o, answer)
+	} else {
+		// A version that was there before and after was there in between.
+		served, err = r.readOwned(ctx, o)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if served.ResourceVersion != stored.GetResourceVersion() {
+	if served.version != stored.version {
 		return nil, errChanged
 	}
-	return answer, nil
+	return heldReply(answer), nil
 }
 
-func metadataOf(answer *wire.Answer) (*metav1.PartialObjectMetadata, error) {
-	var object metav1.PartialObjectMetadata
-	if err := wire.Decode(answer.Header.Get("Content-Type"), answer.Body, &object); err != nil {
-		return nil, wire.Unreadable(err)
-	}
-	return &object, nil
+// inspectable leaves out YAML, which costs too much to decode.
+func inspectable(answer *wire.Answer) bool {
+	mediaType := wire.MediaType(answer.Header.Get("Content-Type"))
+	return mediaType == wire.JSON || mediaType == wire.Protobuf
+}
+
+func heldReply(answer *wire.Answer) *Reply {
+	return &Reply{Code: answer.Code, Header: answer.Header, Body: io.NopCloser(bytes.NewReader(answer.Body))}
 }

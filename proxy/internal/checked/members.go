@@ -4,8 +4,12 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 )
+
+// maxRepeats bounds the copies of the pins that one body gets.
+const maxRepeats = 8
 
 // members is a JSON object with its order and its repeated keys, so that the
 // apiserver finds in an edited body what it would have found in the original.
@@ -55,9 +59,14 @@ func (object members) edit(key string, change func(members) (members, error)) (m
 	if !slices.ContainsFunc(object, func(m member) bool { return m.key == key }) {
 		object = append(object, member{key, json.RawMessage("{}")})
 	}
+	repeats := 0
 	for i, m := range object {
 		if m.key != key {
 			continue
+		}
+		repeats++
+		if repeats > maxRepeats {
+			return nil, fmt.Errorf("it has the key %q more than %d times", key, maxRepeats)
 		}
 		inner, err := parseMembers(m.value)
 		if err != nil {
@@ -83,6 +92,16 @@ func (object members) encode() []byte {
 }
 
 func quote(text string) []byte {
-	quoted, _ := json.Marshal(text) // a string always encodes
+	quoted, _ := encodeJSON(text) // a string always encodes
 	return quoted
+}
+
+// encodeJSON leaves <, > and & as they are. Escaped, they take six times the
+// room, and a body could outgrow the apiserver's limit.
+func encodeJSON[T any](value T) ([]byte, error) {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(encoded.Bytes(), []byte("\n")), err
 }

@@ -4,16 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"math/rand/v2"
 	"net/http"
-	"net/url"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
@@ -34,26 +30,36 @@ var (
 // denial is an option's refusal, after which the next option is tried.
 type denial struct{ error }
 
-// Request is a caller's request about one object.
+// Request is a caller's request about one object, or to delete a collection.
 type Request struct {
 	Send    wire.Sender
-	APIs    *APIs
+	Shared  *Shared
 	Caller  *authn.Identity
 	Request authz.Request
 	// Call is the request as the caller sent it.
 	Call wire.Call
+	// Offered returns the refusal for a verb that the API lacks. It is asked
+	// where the apiserver itself never sees the caller's verb.
+	Offered func(context.Context) error
+
+	account *account
+	// found and deprecations are from the latest read of the object.
+	found        bool
+	deprecations []string
 }
 
 // Handles reports whether Serve can answer the request. For any other
 // subresource, Admit judges the parent and the request is forwarded as it is.
 func Handles(req *authz.Request) bool {
-	return wholeObject(req) || isEviction(req) || (req.Verb == "update" || req.Verb == "patch") && req.Subresource != "proxy"
+	edits := req.Verb == "update" || req.Verb == "patch"
+	return wholeObject(req) || isEviction(req) || (edits && req.Subresource != "proxy")
 }
 
 // wholeObject reports whether the request is for an object, its status or its
 // scale. Only those are known to honour dryRun; a token request ignores it.
 func wholeObject(req *authz.Request) bool {
-	return req.Subresource == "" || (req.Subresource == "status" || req.Subresource == "scale") && req.Verb != "create" && req.Verb != "delete"
+	isView := req.Subresource == "status" || req.Subresource == "scale"
+	return req.Subresource == "" || (isView && req.Verb != "create" && req.Verb != "delete")
 }
 
 func isEviction(req *authz.Request) bool {
@@ -61,8 +67,10 @@ func isEviction(req *authz.Request) bool {
 }
 
 // Serve answers under the first option that admits the request, and returns
-// that option. An *Answer as the error is safe to relay.
-func (r *Request) Serve(ctx context.Context, options []authz.Option) (*wire.Answer, *authz.Option, error) {
+// that option. An *Answer as the error is safe to relay. Call Release once the
+// caller has been answered.
+func (r *Request) Serve(ctx context.Context, options []authz.Option) (*Reply, *authz.Option, error) {
+	r.account = r.Shared.open(options[0].Grant, r.Caller)
 	attempt := r.update
 	switch req := &r.Request; {
 	case req.Verb == "get":
@@ -74,50 +82,77 @@ func (r *Request) Serve(ctx context.Context, options []authz.Option) (*wire.Answ
 	case req.Verb == "create":
 		attempt = r.create
 	}
-	answer, option, err := r.try(ctx, options, attempt)
-	return answer, option, r.finalError(err)
+	reply, option, err := r.try(ctx, options, attempt)
+	if err == nil && r.Request.Verb != "get" {
+		r.Release() // a write's reply is still upstream
+	}
+	return reply, option, r.finalError(err)
 }
 
-// Admit returns the first option that covers a subresource's parent.
+// Admit returns the first option that covers a subresource's parent. Call
+// Release after it, as after Serve.
 func (r *Request) Admit(ctx context.Context, options []authz.Option) (*authz.Option, error) {
-	_, option, err := r.try(ctx, options, func(ctx context.Context, o *authz.Option) (*wire.Answer, error) {
+	r.account = r.Shared.open(options[0].Grant, r.Caller)
+	_, option, err := r.try(ctx, options, func(ctx context.Context, o *authz.Option) (*Reply, error) {
 		_, err := r.readAndJudge(ctx, o)
 		return nil, err
 	})
 	return option, r.finalError(err)
 }
 
-type attempt func(context.Context, *authz.Option) (*wire.Answer, error)
+// Release gives back the memory that the request holds.
+func (r *Request) Release() {
+	if r.account != nil {
+		r.account.keepOnly(0)
+	}
+}
 
-func (r *Request) try(ctx context.Context, options []authz.Option, attempt attempt) (*wire.Answer, *authz.Option, error) {
+type attempt func(context.Context, *authz.Option) (*Reply, error)
+
+func (r *Request) try(ctx context.Context, options []authz.Option, attempt attempt) (*Reply, *authz.Option, error) {
+	leave, err := r.awaitEarlierWrites(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer leave()
+
 	var denied error
+	held := r.account.held
 	for i := range options {
-		answer, err := r.repeat(ctx, &options[i], attempt)
+		reply, err := r.repeat(ctx, func() (*Reply, error) {
+			r.account.keepOnly(held) // nothing of an earlier attempt is kept
+			return attempt(ctx, &options[i])
+		})
 		if _, ok := errors.AsType[denial](err); ok {
 			denied = cmp.Or(denied, err)
 		} else if !errors.Is(err, errNotOwned) {
-			return answer, &options[i], err
+			return reply, &options[i], err
 		}
 	}
 	return nil, nil, cmp.Or(denied, errNotOwned)
 }
 
-// finalError words the outcome for the caller, when there is no other option to try.
-func (r *Request) finalError(err error) error {
-	if errors.Is(err, errNotOwned) {
-		return asRefusal(apierrors.NewNotFound(r.resource(), r.Request.Name))
+// awaitEarlierWrites lets a tenant's writes to one object go one at a time.
+// Each is pinned to a version, so of several at once all but one would fail.
+func (r *Request) awaitEarlierWrites(ctx context.Context) (leave func(), err error) {
+	req := &r.Request
+	if req.Name == "" || req.Verb == "get" || !Handles(req) {
+		return func() {}, nil
 	}
-	if d, ok := errors.AsType[denial](err); ok {
-		return wire.Refuse(http.StatusForbidden, "%s", authz.Denial(r.Caller, r.Request, d.Error()))
+	waiting, cancel := context.WithTimeout(ctx, writeWait)
+	defer cancel()
+	leave, err = r.Shared.writes.enter(waiting, objectKey{r.account.holder.Group, req.APIGroup, req.Resource, req.Namespace, req.Name}, 1, 1)
+	if err != nil {
+		return nil, tooLong(ctx, "checked writes to one object go one at a time, and this one waited %s for its turn; nothing was stored, so try again", writeWait)
 	}
-	return err
+	return leave, nil
 }
 
-func (r *Request) repeat(ctx context.Context, o *authz.Option, attempt attempt) (*wire.Answer, error) {
+func (r *Request) repeat(ctx context.Context, attempt func() (*Reply, error)) (*Reply, error) {
 	for n := 1; ; n++ {
-		answer, err := attempt(ctx, o)
+		reply, err := attempt()
 		if !errors.Is(err, errChanged) {
-			return answer, err
+			return reply, err
 		}
 		if n == maxAttempts {
 			return nil, r.conflict("the object kept changing while Gatehouse checked the request; nothing was stored, so try again")
@@ -131,97 +166,30 @@ func (r *Request) repeat(ctx context.Context, o *authz.Option, attempt attempt) 
 	}
 }
 
-// read returns the object that the URL names, or its subresource, or nil.
-func (r *Request) read(ctx context.Context, o *authz.Option, subresource ...string) (*unstructured.Unstructured, error) {
-	path := wire.Path(&r.Request, r.Request.Namespace, append([]string{r.Request.Name}, subresource...)...)
-	answer, err := r.Send.Fetch(ctx, wire.Call{As: o.Grant, Method: http.MethodGet, Path: path, Accept: wire.JSON})
-	switch {
-	case err != nil:
-		return nil, err
-	case answer.Code == http.StatusNotFound:
-		return nil, nil
-	case answer.Code == http.StatusForbidden:
-		return nil, denial{errors.New("Gatehouse must read the object to check the request, and the apiserver refuses that to the tenant; " + //nolint:staticcheck // a name
-			"an administrator can add get to its role, or run `gatehouse apply`")}
-	case !answer.OK():
-		return nil, answer
+// finalError words the outcome for the caller, when there is no other option to try.
+func (r *Request) finalError(err error) error {
+	if errors.Is(err, errNotOwned) {
+		refusal := asRefusal(apierrors.NewNotFound(r.resource(), r.Request.Name))
+		refusal.Warnings, refusal.Denied = r.deprecations, r.found
+		return refusal
 	}
-	return decodeObject(answer.Body)
+	if d, ok := errors.AsType[denial](err); ok {
+		return wire.Refuse(http.StatusForbidden, "%s", authz.Denial(r.Caller, r.Request, d.Error()))
+	}
+	return err
 }
 
-// readOwned is read for requests that need the object to exist.
-func (r *Request) readOwned(ctx context.Context, o *authz.Option) (*unstructured.Unstructured, error) {
-	stored, err := r.read(ctx, o)
-	if err == nil && (stored == nil || !o.Owns(stored)) {
-		err = errNotOwned
-	}
-	return stored, err
-}
-
-// readAndJudge is for subresources that cannot be tried first, whose checks
-// therefore see the parent as it is.
-func (r *Request) readAndJudge(ctx context.Context, o *authz.Option) (*unstructured.Unstructured, error) {
+// readAndJudge is for subresources that cannot be tried first.
+func (r *Request) readAndJudge(ctx context.Context, o *authz.Option) (*object, error) {
 	stored, err := r.readOwned(ctx, o)
-	if err != nil || r.Request.Verb == "delete" || r.Request.Verb == "get" && !r.Request.RunsCommands() {
-		return stored, err
-	}
-	return stored, r.judge(ctx, o, authz.Write{Stored: stored, Object: stored, OldObject: stored})
-}
-
-func (r *Request) judge(ctx context.Context, o *authz.Option, w authz.Write) error {
-	w.Caller, w.Request = r.Caller, r.Request
-	if err := o.Admit(ctx, w); err != nil {
-		return denial{err}
-	}
-	return nil
-}
-
-// exchange sends a call about the object that was read as stored, or found
-// absent. The apiserver's errors can quote whatever object is there now, even
-// under a stale precondition, so one is passed on only if that is still stored.
-func (r *Request) exchange(ctx context.Context, o *authz.Option, call wire.Call, stored *unstructured.Unstructured) (*wire.Answer, error) {
-	call.As = o.Grant
-	answer, err := r.Send.Fetch(ctx, call)
-	if err != nil || answer.OK() {
-		return answer, err
-	}
-	current, err := r.read(ctx, o)
-	switch {
-	case err == nil && stored == nil && current == nil && answer.Code == http.StatusConflict:
-		// Absence has no version, so an object may have come and gone. Under the
-		// pin for absence, a conflict is what the apiserver says about one.
-		return nil, r.conflict("the object does not exist, and the request names a uid or met another that has gone since; nothing was stored")
-	case err == nil && sameVersion(stored, current):
-		return nil, answer
-	case answer.Code >= http.StatusInternalServerError && call.Method != http.MethodGet && !call.Query.Has("dryRun"):
-		return nil, wire.Refuse(answer.Code, "the apiserver failed and the object has changed, so the write may or may not have been stored; read the object before trying again")
-	case err != nil:
+	if err != nil {
 		return nil, err
 	}
-	return nil, errChanged
-}
-
-func sameVersion(a, b *unstructured.Unstructured) bool {
-	if a == nil || b == nil {
-		return a == b
+	onlyReads := r.Request.Verb == "get" && !r.Request.RunsCommands()
+	if onlyReads || r.Request.Verb == "delete" {
+		return stored, nil
 	}
-	return a.GetUID() == b.GetUID() && a.GetResourceVersion() == b.GetResourceVersion()
-}
-
-func decodeObject(body []byte) (*unstructured.Unstructured, error) {
-	object := &unstructured.Unstructured{}
-	if err := utiljson.Unmarshal(body, &object.Object); err != nil {
-		return nil, wire.Unreadable(err)
-	}
-	return object, nil
-}
-
-func withQuery(call wire.Call, change func(url.Values)) wire.Call {
-	query := url.Values{}
-	maps.Copy(query, call.Query)
-	change(query)
-	call.Query = query
-	return call
+	return stored, r.judge(ctx, o, unchanged(stored))
 }
 
 func (r *Request) resource() schema.GroupResource {
@@ -233,6 +201,6 @@ func (r *Request) conflict(why string) error {
 }
 
 // asRefusal words a refusal exactly as the apiserver would.
-func asRefusal(err *apierrors.StatusError) error {
+func asRefusal(err *apierrors.StatusError) *wire.Refusal {
 	return &wire.Refusal{Code: int(err.ErrStatus.Code), Message: err.ErrStatus.Message, Details: err.ErrStatus.Details}
 }

@@ -50,31 +50,49 @@ func labelled(team, version string) string {
 	return fmt.Sprintf(`{"metadata": {"name": "x", "uid": "u", "resourceVersion": %q, "labels": {"team": %q}}}`, version, team)
 }
 
-// serve makes a request for a ConfigMap as a member of team a.
-func serve(t *testing.T, verb string, steps ...step) (code int, text string) {
+// requestOf returns a request for a ConfigMap by a member of a team, and its options.
+func requestOf(t *testing.T, shared *Shared, team, user, verb string, send wire.Sender) (*Request, []authz.Option) {
 	policy, err := authz.Compile(authz.Documents{
-		Tenants: []authz.Tenant{{Metadata: authz.Metadata{Name: "a"}, Spec: authz.TenantSpec{
+		Tenants: []authz.Tenant{{Metadata: authz.Metadata{Name: team}, Spec: authz.TenantSpec{
 			Namespaces: []string{"shared"}, Members: []authz.Member{{Source: "corp", Everyone: true, Profile: "own"}},
 		}}},
 		Profiles: []authz.Profile{{Metadata: authz.Metadata{Name: "own"}, Spec: authz.ProfileSpec{Rules: []authz.Rule{
-			{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"*"}, Labels: map[string]string{"team": "a"}},
+			{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"*"}, Labels: map[string]string{"team": team}},
 		}}}},
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	r := &Request{
-		Send: scripted(t, steps...), APIs: &APIs{}, Caller: &authn.Identity{Source: "corp", User: "alice"},
+		Send: send, Shared: shared, Caller: &authn.Identity{Source: "corp", User: user},
 		Request: authz.Request{Verb: verb, APIVersion: "v1", Resource: "configmaps", Namespace: "shared", Name: "x"},
-		Call:    wire.Call{Method: strings.ToUpper(verb), ContentType: string(types.MergePatchType), Body: []byte("{}")},
+		Call:    wire.Call{Method: strings.ToUpper(verb)},
 	}
-	answer, _, err := r.Serve(t.Context(), policy.Decide(r.Caller, r.Request, time.Now()).Options)
+	if verb == "patch" {
+		r.Call.ContentType, r.Call.Body = string(types.MergePatchType), []byte("{}")
+	}
+	return r, policy.Decide(r.Caller, r.Request, time.Now()).Options
+}
+
+func serve(t *testing.T, verb string, steps ...step) (code int, text string) {
+	r, options := requestOf(t, &Shared{}, "a", "alice", verb, scripted(t, steps...))
+	reply, _, err := r.Serve(t.Context(), options)
+	return outcome(t, reply, err)
+}
+
+func outcome(t *testing.T, reply *Reply, err error) (code int, text string) {
 	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
 		return refusal.Code, refusal.Message
-	} else if err != nil && !errors.As(err, &answer) {
-		t.Fatal(err)
 	}
-	return answer.Code, string(answer.Body)
+	if answer, ok := errors.AsType[*wire.Answer](err); ok {
+		return answer.Code, string(answer.Body)
+	}
+	if err != nil {
+		t.Error(err)
+		return 0, ""
+	}
+	body, _ := io.ReadAll(reply.Body)
+	return reply.Code, string(body)
 }
 
 func TestFaultsUpstreamStoreAndRevealNothing(t *testing.T) {
@@ -88,7 +106,7 @@ func TestFaultsUpstreamStoreAndRevealNothing(t *testing.T) {
 		"a write that may have landed is not sent again": {"patch", []step{read, rehearsed, {"PATCH", 504, "quoted"}, {"GET", 200, labelled("a", "6")}}, 504, "may or may not"},
 		"a failure that changed nothing is passed on":    {"patch", []step{read, rehearsed, {"PATCH", 500, "cause"}, read}, 500, "cause"},
 		"an error is withheld if the re-read fails":      {"patch", []step{read, {"PATCH?dryRun", 422, "quoted"}, {"GET", 503, "busy"}}, 503, "busy"},
-		"a dry run that returns no object stops":         {"patch", []step{read, {"PATCH?dryRun", 200, `{"apiVersion": "v1", "kind": "Status"}`}}, 502, "could not read"},
+		"a dry run that returns no object stops":         {"patch", []step{read, {"PATCH?dryRun", 200, `{"apiVersion": "v1", "kind": "Status"}`}}, 403, "no object to check"},
 		"an object without versions cannot be pinned":    {"patch", []step{{"GET", 200, labelled("a", "")}}, 403, "no resourceVersions"},
 		"missing RBAC names its remedy":                  {"patch", []step{{"GET", 403, ""}}, 403, "gatehouse apply"},
 		"a get takes one read":                           {"get", []step{read}, 200, `"team": "a"`},
@@ -105,7 +123,7 @@ func TestFaultsUpstreamStoreAndRevealNothing(t *testing.T) {
 func TestAnAPIThatBecomesAggregatedLosesItsTrust(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		send := scripted(t, step{"GET", 404, ""}, step{"GET", 200, `{"spec": {}}`}, step{"GET", 200, `{"spec": {"service": {"name": "x"}}}`})
-		var apis APIs
+		var apis localAPIs
 		want := func(want bool) {
 			t.Helper()
 			if got, err := apis.aggregated(t.Context(), send, nil, &authz.Request{APIGroup: "example.com", APIVersion: "v1"}); got != want || err != nil {

@@ -8,7 +8,6 @@ import (
 	"net/url"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
@@ -19,8 +18,8 @@ import (
 const absentVersion = "1"
 
 // create checks a POST to a collection.
-func (r *Request) create(ctx context.Context, o *authz.Option) (*wire.Answer, error) {
-	b, err := r.parseBody()
+func (r *Request) create(ctx context.Context, o *authz.Option) (*Reply, error) {
+	b, err := r.readBody(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -31,112 +30,152 @@ func (r *Request) create(ctx context.Context, o *authz.Option) (*wire.Answer, er
 	p := pins{labels: o.Stamp()}
 	if b.name == "" && b.err == nil {
 		// generateName would give the real write another name.
+		held := r.account.held
 		named, _, err := r.rehearse(ctx, o, b, p, nil)
 		if err != nil {
 			return nil, err
 		}
-		p.name = named.GetName()
+		p.name = named.name
+		r.account.keepOnly(held)
 	}
-	answer, err := r.checkAndSend(ctx, o, b, p, authz.Write{})
+	reply, err := r.checkAndSend(ctx, o, b, p, change{})
 	if taken, ok := errors.AsType[*wire.Answer](err); ok && p.name != "" && taken.Code == http.StatusConflict {
 		return nil, errChanged
 	}
-	return answer, err
+	return reply, err
 }
 
 // update checks a PUT or a patch of any type.
-func (r *Request) update(ctx context.Context, o *authz.Option) (*wire.Answer, error) {
+func (r *Request) update(ctx context.Context, o *authz.Option) (*Reply, error) {
 	// This comes first: a malformed patch makes the apiserver quote the object.
 	stored, err := r.read(ctx, o)
-	switch {
-	case err != nil:
-		return nil, err
-	case stored == nil && (!r.Request.MayCreate || r.Request.Subresource != ""), stored != nil && !o.Owns(stored):
-		return nil, errNotOwned
-	}
-	b, err := r.parseBody()
 	if err != nil {
 		return nil, err
 	}
-	p := pins{version: absentVersion, labels: o.Stamp()}
-	if stored != nil {
-		if p = (pins{uid: string(stored.GetUID()), version: stored.GetResourceVersion()}); p.version == "" {
-			return nil, denial{errors.New("this API has no resourceVersions, so a write to it cannot be checked")}
-		}
+	mayCreate := r.Request.MayCreate && r.Request.Subresource == ""
+	if (stored == nil && !mayCreate) || (stored != nil && !stored.owned) {
+		return nil, errNotOwned
+	}
+	b, err := r.readBody(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if stored == nil {
+		return r.checkAndSend(ctx, o, b, pins{version: absentVersion, labels: o.Stamp()}, change{})
+	}
+	if stored.version == "" {
+		return nil, denial{errors.New("this API has no resourceVersions, so a write to it cannot be checked")}
 	}
 
-	w := authz.Write{Stored: stored, OldObject: stored}
-	switch {
-	case !wholeObject(&r.Request):
+	p := pins{uid: stored.uid, version: stored.version}
+	if !wholeObject(&r.Request) {
 		return r.sendUnrehearsed(ctx, o, b, p, stored)
-	case r.Request.Subresource == "scale":
-		if w.OldObject, err = r.read(ctx, o, "scale"); err != nil {
+	}
+	old := stored
+	if r.Request.Subresource == "scale" {
+		old, err = r.read(ctx, o, "scale")
+		switch {
+		case err != nil:
 			return nil, err
-		} else if w.OldObject == nil {
+		case old == nil:
 			return nil, errNotOwned
-		} else if w.OldObject.GetResourceVersion() != p.version {
+		case old.version != p.version:
 			return nil, errChanged
 		}
 	}
-	return r.checkAndSend(ctx, o, b, p, w)
+	return r.checkAndSend(ctx, o, b, p, change{stored: stored, old: old})
 }
 
-func (r *Request) checkAndSend(ctx context.Context, o *authz.Option, b *body, p pins, w authz.Write) (*wire.Answer, error) {
-	original, err := r.tryOriginal(ctx, o, b, p, w.Stored)
+func (r *Request) checkAndSend(ctx context.Context, o *authz.Option, b *body, p pins, c change) (*Reply, error) {
+	warnings, err := r.tryOriginal(ctx, o, b, p, c.stored)
 	if err != nil {
 		return nil, err
 	}
-	object, call, err := r.rehearse(ctx, o, b, p, w.Stored)
+	var call wire.Call
+	c.result, call, err = r.rehearse(ctx, o, b, p, c.stored)
 	if err != nil {
 		return nil, err
 	}
-	w.Object = object
-	if err := r.judge(ctx, o, w); err != nil {
+	if err := r.judge(ctx, o, c); err != nil {
 		return nil, err
 	}
-	answer, err := r.send(ctx, o, call, w.Stored)
-	if err == nil && original != nil && b.duplicates {
-		answer.Header["Warning"] = original.Header["Warning"]
+
+	var reply *Reply
+	if p.version == absentVersion && call.Query.Get("dryRun") == metav1.DryRunAll {
+		reply, err = r.dryCreate(ctx, o, b, p, call)
+	} else {
+		reply, err = r.commit(ctx, o, call, c.stored)
 	}
-	return answer, err
+	if err == nil && b.duplicates && warnings != nil {
+		reply.Header["Warning"] = warnings
+	}
+	return reply, err
+}
+
+// dryCreate answers the caller's own dry run of an update that creates. The
+// apiserver would show the pin for absence as the object's version, so it is
+// left out, and a 201 proves that there was no object.
+func (r *Request) dryCreate(ctx context.Context, o *authz.Option, b *body, p pins, pinned wire.Call) (*Reply, error) {
+	call, err := r.pinned(ctx, b, pins{labels: p.labels})
+	if err != nil {
+		return nil, err
+	}
+	call.As = o.Grant
+	response, err := r.Send(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode == http.StatusCreated {
+		return &Reply{Code: response.StatusCode, Header: response.Header, Body: response.Body}, nil
+	}
+	response.Body.Close()
+	// That may have been about another's object. The pinned call's errors are safe.
+	return r.commit(ctx, o, pinned, nil)
 }
 
 // tryOriginal lets the apiserver object to the body as the caller sent it, where
-// pinning would hide something, such as a stale resourceVersion.
-func (r *Request) tryOriginal(ctx context.Context, o *authz.Option, b *body, p pins, stored *unstructured.Unstructured) (*wire.Answer, error) {
+// pinning would hide something, such as a stale resourceVersion. It returns the
+// apiserver's warnings.
+func (r *Request) tryOriginal(ctx context.Context, o *authz.Option, b *body, p pins, stored *object) ([]string, error) {
 	if !b.hides(p, r.Call.Method) {
 		return nil, nil
 	}
+	held := r.account.held
 	answer, err := r.dryRun(ctx, o, r.Call, stored)
-	if p.version != absentVersion {
-		return answer, err
-	}
 	// Unpinned, it may have met an object that has gone again. Only what is said
 	// about the body alone, or about creating it, is safe to pass on.
-	if refused, ok := errors.AsType[*wire.Answer](err); ok && refused.Code != http.StatusBadRequest || err == nil && answer.Code != http.StatusCreated {
+	absent := p.version == absentVersion
+	if refused, ok := errors.AsType[*wire.Answer](err); ok && absent && refused.Code != http.StatusBadRequest {
 		return nil, nil
 	}
-	return answer, err
-}
-
-// sendUnrehearsed is for subresources that might not honour dryRun.
-func (r *Request) sendUnrehearsed(ctx context.Context, o *authz.Option, b *body, p pins, stored *unstructured.Unstructured) (*wire.Answer, error) {
-	if err := r.judge(ctx, o, authz.Write{Stored: stored, Object: stored, OldObject: stored}); err != nil {
-		return nil, err
-	}
-	if b.version != "" && b.version != p.version || b.uid != "" && b.uid != p.uid {
-		return nil, r.conflict("the object has been modified; please apply your changes to the latest version and try again")
-	}
-	call, err := r.pinned(b, p)
 	if err != nil {
 		return nil, err
 	}
-	return r.send(ctx, o, call, stored)
+	r.account.keepOnly(held)
+	if absent && answer.Code != http.StatusCreated {
+		return nil, nil
+	}
+	return answer.Header["Warning"], nil
+}
+
+// sendUnrehearsed is for subresources that might not honour dryRun.
+func (r *Request) sendUnrehearsed(ctx context.Context, o *authz.Option, b *body, p pins, stored *object) (*Reply, error) {
+	if err := r.judge(ctx, o, unchanged(stored)); err != nil {
+		return nil, err
+	}
+	if (b.version != "" && b.version != p.version) || (b.uid != "" && b.uid != p.uid) {
+		return nil, r.conflict("the object has been modified; please apply your changes to the latest version and try again")
+	}
+	call, err := r.pinned(ctx, b, p)
+	if err != nil {
+		return nil, err
+	}
+	return r.commit(ctx, o, call, stored)
 }
 
 // rehearse returns what the pinned call would store, and that call.
-func (r *Request) rehearse(ctx context.Context, o *authz.Option, b *body, p pins, stored *unstructured.Unstructured) (*unstructured.Unstructured, wire.Call, error) {
-	call, err := r.pinned(b, p)
+func (r *Request) rehearse(ctx context.Context, o *authz.Option, b *body, p pins, stored *object) (*object, wire.Call, error) {
+	call, err := r.pinned(ctx, b, p)
 	if err != nil {
 		return nil, call, err
 	}
@@ -144,44 +183,42 @@ func (r *Request) rehearse(ctx context.Context, o *authz.Option, b *body, p pins
 	if err != nil {
 		return nil, call, err
 	}
-	object, err := decodeObject(answer.Body)
-	if err == nil && object.GetKind() == "Status" && object.GetAPIVersion() == "v1" {
-		err = wire.Unreadable(errors.New("a dry run returned no object"))
+	result, err := r.inspect(ctx, o, answer)
+	if err != nil {
+		return nil, call, err
 	}
-	return object, call, err
+	if result.Kind == "Status" && result.APIVersion == "v1" {
+		return nil, call, denial{errors.New("the write has to be checked, and a dry run of this API returns no object to check; " +
+			"an administrator can grant it by a rule without names, labels or checks")}
+	}
+	return result, call, nil
 }
 
-func (r *Request) pinned(b *body, p pins) (wire.Call, error) {
+// pinned returns the caller's call with the pins in its body.
+func (r *Request) pinned(ctx context.Context, b *body, p pins) (wire.Call, error) {
 	call := r.Call
-	var err error
-	if call.Body, err = b.pin(p); err != nil {
-		return call, wire.Refuse(http.StatusBadRequest, "Gatehouse has to read this body to check it, and cannot: %v", err)
-	}
-	return call, nil
+	err := r.account.step(ctx, b.large, func() error {
+		var err error
+		call.Body, err = b.pin(p)
+		if err != nil {
+			return wire.Refuse(http.StatusBadRequest, "Gatehouse has to read this body to check it, and cannot: %v", err)
+		}
+		return r.account.hold(cap(call.Body))
+	})
+	return call, err
 }
 
-func (r *Request) dryRun(ctx context.Context, o *authz.Option, call wire.Call, stored *unstructured.Unstructured) (*wire.Answer, error) {
+func (r *Request) dryRun(ctx context.Context, o *authz.Option, call wire.Call, stored *object) (*wire.Answer, error) {
 	if !o.TrustsDryRun(r.Request.APIGroup) {
-		if aggregated, err := r.APIs.aggregated(ctx, r.Send, o.Grant, &r.Request); err != nil {
+		aggregated, err := r.Shared.apis.aggregated(ctx, r.Send, o.Grant, &r.Request)
+		if err != nil {
 			return nil, err
-		} else if aggregated {
+		}
+		if aggregated {
 			return nil, denial{fmt.Errorf("%s is an aggregated API, which might store a dry run; if it honours dryRun, an administrator can add it to the profile's dryRunGroups", r.Request.APIGroup)}
 		}
 	}
 	call = withQuery(call, func(query url.Values) { query.Set("dryRun", metav1.DryRunAll) })
 	call.Accept = wire.JSON
-	return r.send(ctx, o, call, stored)
-}
-
-// send is exchange, except for a create, whose errors quote no stored object.
-func (r *Request) send(ctx context.Context, o *authz.Option, call wire.Call, stored *unstructured.Unstructured) (*wire.Answer, error) {
-	if r.Request.Verb != "create" {
-		return r.exchange(ctx, o, call, stored)
-	}
-	call.As = o.Grant
-	answer, err := r.Send.Fetch(ctx, call)
-	if err == nil && !answer.OK() {
-		return nil, answer
-	}
-	return answer, err
+	return r.exchange(ctx, o, call, stored)
 }

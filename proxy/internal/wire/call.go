@@ -19,7 +19,10 @@ import (
 
 // maxAnswer bounds an answer that is held in memory: several times the
 // largest object, as JSON is longer than what etcd stores.
-const maxAnswer = 32 << 20
+const maxAnswer = 16 << 20
+
+// ErrLongAnswer is the cause of the refusal for an answer that is not held.
+var ErrLongAnswer = errors.New("the answer is too large to hold")
 
 // Call is a request that Gatehouse makes on a caller's behalf. It sets its own
 // Accept, since the caller's could reduce an answer to less than a check needs.
@@ -66,7 +69,7 @@ func (send Sender) Fetch(ctx context.Context, call Call) (*Answer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readAnswer(response)
+	return ReadAnswer(response)
 }
 
 // Open makes a call and returns its response if that is 200. Any other is
@@ -76,21 +79,26 @@ func (send Sender) Open(ctx context.Context, call Call) (*http.Response, error) 
 	if err != nil || response.StatusCode == http.StatusOK {
 		return response, err
 	}
-	answer, err := readAnswer(response)
+	answer, err := ReadAnswer(response)
 	if err != nil {
 		return nil, err
 	}
 	return nil, answer
 }
 
-func readAnswer(response *http.Response) (*Answer, error) {
+// ReadAnswer reads a response whole, and closes it. If the response's reader
+// fails with a Refusal, so does ReadAnswer.
+func ReadAnswer(response *http.Response) (*Answer, error) {
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer+1))
-	if err == nil && len(body) > maxAnswer {
-		err = errors.New("the answer is too large to hold")
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		return nil, refusal
 	}
 	if err != nil {
 		return nil, Unreadable(err)
+	}
+	if len(body) > maxAnswer {
+		return nil, Refuse(http.StatusBadGateway, "the apiserver's answer is larger than the %d MiB that Gatehouse holds to check a request", maxAnswer>>20).Because(ErrLongAnswer)
 	}
 	return &Answer{Code: response.StatusCode, Header: response.Header, Body: body}, nil
 }

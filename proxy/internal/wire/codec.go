@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	kjson "sigs.k8s.io/json"
-	"sigs.k8s.io/yaml"
 )
 
 // The encodings that Gatehouse can read.
@@ -61,18 +60,18 @@ type Message interface {
 	Unmarshal([]byte) error
 }
 
-// Decode reads a body in JSON, YAML or protobuf. Fields that into lacks are
-// skipped, so PartialObjectMetadata reads the metadata of any object.
+// Decode reads the apiserver's answer, in JSON, YAML or protobuf. Fields that
+// into lacks are skipped, so PartialObjectMetadata reads the metadata of any object.
 func Decode(contentType string, body []byte, into Message) error {
-	var err error
 	switch mediaType := MediaType(contentType); mediaType {
 	case JSON:
 		return kjson.UnmarshalCaseSensitivePreserveInts(body, into)
 	case YAML:
-		if body, err = yaml.YAMLToJSON(body); err != nil {
+		converted, _, err := YAMLToJSON(body, MaxCost)
+		if err != nil {
 			return err
 		}
-		return kjson.UnmarshalCaseSensitivePreserveInts(body, into)
+		return kjson.UnmarshalCaseSensitivePreserveInts(converted, into)
 	case Protobuf:
 		envelope, err := Unwrap(body)
 		if err != nil {
@@ -84,13 +83,44 @@ func Decode(contentType string, body []byte, into Message) error {
 	}
 }
 
-// DecodeRequest is Decode for what a caller sent.
+// smallRequestCost is ample for a review, and little enough to need no account.
+const smallRequestCost = 1 << 20
+
+// DecodeRequest is DecodeWithin for a body that is always small, such as a review.
 func DecodeRequest(contentType string, body []byte, into Message) error {
-	err := Decode(contentType, body, into)
+	return DecodeWithin(smallRequestCost, contentType, body, into)
+}
+
+// DecodeWithin is Decode for what a caller sent. It refuses a body that could
+// take more than limit bytes of memory.
+func DecodeWithin(limit int, contentType string, body []byte, into Message) error {
+	err := decodeWithin(limit, MediaType(contentType), body, into)
 	if _, refused := errors.AsType[*Refusal](err); err == nil || refused {
 		return err
 	}
 	return Refuse(http.StatusBadRequest, "the request's body is not valid: %v", err)
+}
+
+func decodeWithin(limit int, mediaType string, body []byte, into Message) error {
+	tooCostly := TooCostly("the request's body", limit)
+	switch {
+	case mediaType != JSON && mediaType != YAML && mediaType != Protobuf:
+		return Unsupported(mediaType)
+	case 2*len(body) > limit:
+		return tooCostly
+	case mediaType == Protobuf && len(body)/2*fieldCost > limit: // a field takes two bytes or more
+		return tooCostly
+	case mediaType == YAML:
+		converted, _, err := YAMLToJSON(body, limit)
+		if err != nil {
+			return err
+		}
+		mediaType, body = JSON, converted
+	}
+	if mediaType == JSON && JSONCost(body) > limit {
+		return tooCostly
+	}
+	return Decode(mediaType, body, into)
 }
 
 // Unsupported refuses an encoding. Clients that sent CBOR fall back to JSON.

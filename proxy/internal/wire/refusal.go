@@ -18,6 +18,11 @@ type Refusal struct {
 	// Retry invites the client to send the request again in a second. Clients
 	// repeat writes too, so it is set only if nothing can have been stored.
 	Retry bool
+	// Denied marks a refusal by policy that is not a 403, such as the 404 for
+	// another tenant's object. The caller's answer does not show it.
+	Denied bool
+	// Warnings are the apiserver's, as values of its Warning header.
+	Warnings []string
 }
 
 // Refuse returns a refusal with a formatted message.
@@ -53,6 +58,9 @@ func (r *Refusal) Write(w http.ResponseWriter) {
 	if r.Retry {
 		w.Header().Set("Retry-After", "1")
 	}
+	for _, warning := range r.Warnings {
+		w.Header().Add("Warning", warning)
+	}
 	if r.Code == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="gatehouse"`)
 	}
@@ -82,7 +90,7 @@ func reason(code int) metav1.StatusReason {
 		return metav1.StatusReasonMethodNotAllowed
 	case http.StatusNotAcceptable:
 		return metav1.StatusReasonNotAcceptable
-	case http.StatusRequestTimeout:
+	case http.StatusRequestTimeout, http.StatusGatewayTimeout:
 		return metav1.StatusReasonTimeout
 	case http.StatusConflict:
 		return metav1.StatusReasonConflict
@@ -92,6 +100,8 @@ func reason(code int) metav1.StatusReason {
 		return metav1.StatusReasonRequestEntityTooLarge
 	case http.StatusUnsupportedMediaType:
 		return metav1.StatusReasonUnsupportedMediaType
+	case http.StatusUnprocessableEntity:
+		return metav1.StatusReasonInvalid
 	case http.StatusTooManyRequests:
 		return metav1.StatusReasonTooManyRequests
 	case http.StatusServiceUnavailable:
