@@ -25,34 +25,16 @@ func TestEscapesGuard(t *testing.T) {
 		}))
 }
 
-func TestKEDAGuardOnReferencesToSharedCredentials(t *testing.T) {
-	const shared, pod = "kedaClusterAuthentications", "kedaPodIdentities"
-	ref := func(name string) string {
-		return "authenticationRef: {kind: ClusterTriggerAuthentication, name: " + name + "}"
-	}
-	var plain, listed []builtinCase
-	for _, resource := range []string{"scaledobjects.keda.sh", "scaledjobs.keda.sh"} {
-		plain = append(plain, specCases(resource,
-			[2]string{"", ""},
-			[2]string{"scaleTargetRef: {name: app, envSourceContainerName: main}, jobTargetRef: {template: {}}", ""},
-			[2]string{"triggers: [{type: cpu}, {authenticationRef: {name: own}}, {authenticationRef: {kind: TriggerAuthentication, name: own}}]", ""},
-			[2]string{"triggers: [{metadata: {hostFromEnv: HOST, identityOwner: pod}}]", ""},
-			[2]string{"triggers: [{type: cpu}, {" + ref("queue") + "}]", shared},
-			[2]string{"triggers: [{metadata: {identityOwner: operator}}]", pod},
-			[2]string{"triggers: [{metadata: {credentialsFromEnvFile: PATH}}]", pod})...)
-		listed = append(listed, specCases(resource,
-			[2]string{"triggers: [{" + ref("queue") + "}, {metadata: {identityOwner: operator, credentialsFromEnvFile: PATH}}]", ""},
-			[2]string{"triggers: [{" + ref("queue") + "}, {" + ref("billing") + "}]", shared})...)
-	}
-	for _, resource := range []string{"cloudeventsources.eventing.keda.sh", "clustercloudeventsources.eventing.keda.sh -/x"} {
-		plain = append(plain, specCases(resource, [2]string{"", ""}, [2]string{"authenticationRef: {name: own}", ""}, [2]string{ref("queue"), shared})...)
-		listed = append(listed, specCases(resource, [2]string{ref("queue"), ""}, [2]string{ref("billing"), shared})...)
-	}
-	const cta = "clustertriggerauthentications.keda.sh -/queue"
-	runBuiltinCases(t, "everything", "", plain)
-	runBuiltinCases(t, "everything", shared+"=queue "+pod+"=operator", slices.Concat(listed,
-		requestCases("the administrator's to write", "create "+cta, "update "+cta, "patch "+cta),
-		[]builtinCase{{request: "update scaledobjects.keda.sh/status", object: "spec: {triggers: [{" + ref("billing") + "}]}", refusal: shared}}))
+// The tests below cover each place and verb. Every check's own cases are in
+// test/e2e/testdata/guards.
+
+func TestGuardsOfControllersCoverEveryWrite(t *testing.T) {
+	const cta, infrastructure = "clustertriggerauthentications.keda.sh -/queue", ".infrastructure.cluster.x-k8s.io"
+	const shared = "spec: {triggers: [{authenticationRef: {kind: ClusterTriggerAuthentication, name: billing}}]}"
+	runBuiltinCases(t, "everything", "", slices.Concat(
+		requestCases("the administrator's to write", "update "+cta, "patch "+cta,
+			"patch awsclusterroleidentities"+infrastructure+" -/team", "update awsclusterstaticidentities"+infrastructure+" -/x"),
+		[]builtinCase{{request: "update scaledobjects.keda.sh/status", object: shared, refusal: "kedaClusterAuthentications"}}))
 }
 
 const triggerAuthentications = "triggerauthentications.keda.sh"
@@ -104,23 +86,11 @@ func TestKEDAGuardOnTriggerAuthentications(t *testing.T) {
 	}
 	runBuiltinCases(t, "everything", "", specCases(triggerAuthentications, slices.Concat(anySecret, roles, [][2]string{
 		{"", ""},
-		{"boundServiceAccountToken: [{parameter: token, serviceAccountName: own}]", ""},
 		{"azureKeyVault: {}", store}, {"gcpSecretManager: {podIdentity: {provider: none}}", store}, {"awsSecretManager: {}", store},
-		{atVault + "authentication: kubernetes, credential: {serviceAccountName: own}}", ""},
-		{atVault + "authentication: kubernetes}", vault},
 		{atVault + "authentication: kubernetes, credential: {token: unused}}", vault},
-		{atVault + "authentication: kubernetes, credential: {serviceAccountName: own, serviceAccount: /var/run/token}}", vault},
 		{atVault + "authentication: token}", vault},
-		{"filePath: credentials.json", "filePath"},
 	})...))
-	runBuiltinCases(t, "everything", "kedaSecrets=team kedaPodIdentities=operator kedaPodIdentities=gcp kedaVaultAddresses=https://vault.example",
-		specCases(triggerAuthentications, slices.Concat(listedSecrets, [][2]string{
-			{"secretTargetRef: [{name: team, parameter: awsRoleArn}]", ""},
-			{"secretTargetRef: [{name: team}, {name: other}]", "kedaSecrets"},
-			{"gcpSecretManager: {podIdentity: {provider: gcp}}", ""},
-			{atVault + "authentication: kubernetes}", ""},
-			{"hashiCorpVault: {address: 'https://elsewhere.example', authentication: kubernetes}", vault},
-		})...))
+	runBuiltinCases(t, "everything", "kedaSecrets=team", specCases(triggerAuthentications, listedSecrets...))
 }
 
 func TestClusterAPIGuardOnIdentities(t *testing.T) {
@@ -136,14 +106,13 @@ func TestClusterAPIGuardOnIdentities(t *testing.T) {
 		}
 		return cases
 	}
-	aws := []string{"awsclusters" + infrastructure, "awsclustertemplates" + infrastructure, "rosanetworks" + infrastructure, "rosaroleconfigs" + infrastructure,
-		"awsmanagedcontrolplanes" + controlPlane, "awsmanagedcontrolplanetemplates" + controlPlane, "rosacontrolplanes" + controlPlane}
+	aws := []string{"awsclusters" + infrastructure, "awsclustertemplates" + infrastructure, "rosanetworks" + infrastructure,
+		"awsmanagedcontrolplanes" + controlPlane, "awsmanagedcontrolplanetemplates" + controlPlane}
 	azure := []string{"azureclusters" + infrastructure, "azureclustertemplates" + infrastructure,
 		"azuremanagedcontrolplanes" + infrastructure, "azuremanagedcontrolplanetemplates" + infrastructure}
 	vsphere := []string{"vsphereclusters" + infrastructure, "vsphereclustertemplates" + infrastructure}
 	ref := func(fields, refusal string) [2]string { return [2]string{"identityRef: {" + fields + "}", refusal} }
 	omitted := [2]string{"", refused}
-	const principal, ownSecret = "type: ServicePrincipal, ", "clientSecret: {name: s, namespace: own}"
 
 	runBuiltinCases(t, "everything", refused+"=AWSClusterRoleIdentity/team "+refused+"=AzureClusterIdentity/team "+
 		refused+"=AzureClusterIdentity/shared/pool "+refused+"=VSphereClusterIdentity/team", slices.Concat(
@@ -152,46 +121,36 @@ func TestClusterAPIGuardOnIdentities(t *testing.T) {
 		referrers(azure, omitted, ref("name: team", ""), ref("name: team, namespace: own", ""), ref("name: pool, namespace: shared", ""),
 			ref("name: team, namespace: shared", refused), ref("name: pool", refused)),
 		referrers(vsphere, omitted, ref("kind: Secret, name: any", ""), ref("kind: VSphereClusterIdentity, name: team", ""),
-			ref("kind: VSphereClusterIdentity, name: other", refused)),
-		specCases("azureclusteridentities"+infrastructure, [][2]string{
-			{principal + ownSecret, ""},
-			{principal + "clientSecret: {name: s, namespace: capz-system}", "own namespace"},
-			{principal + "clientSecret: {name: s}", "own namespace"},
-			{principal + ownSecret + ", certPath: /etc/cert", "service principal"},
-			{principal + ownSecret + ", userAssignedIdentityCredentialsPath: /etc/file", "service principal"},
-			{"type: WorkloadIdentity, " + ownSecret, "service principal"},
-			{"type: UserAssignedMSI, " + ownSecret, "service principal"},
-		}...),
-		requestCases("the administrator's to write", "create awsclustercontrolleridentities"+infrastructure+" -/x", "patch awsclusterroleidentities"+infrastructure+" -/team",
-			"update awsclusterstaticidentities"+infrastructure+" -/x", "create vsphereclusteridentities"+infrastructure+" -/x",
-			"create extensionconfigs.runtime.cluster.x-k8s.io -/x")))
+			ref("kind: VSphereClusterIdentity, name: other", refused))))
 	runBuiltinCases(t, "everything", refused+"=AWSClusterControllerIdentity/default", referrers(aws, [2]string{"", ""}))
 }
 
 func TestClusterAPIGuardOnClasses(t *testing.T) {
-	const refused, patches = "clusterClasses", "patches must be inline"
-	patch := func(path, refusal string) [2]string {
-		return [2]string{"patches: [{definitions: [{jsonPatches: [{path: /spec/template/spec/region}, {path: " + path + "}]}]}]", refusal}
-	}
-	clusters := [][2]string{
-		{"", ""},
-		{"infrastructureRef: {name: a, namespace: own}, controlPlaneRef: {name: a}", ""},
-		{"infrastructureRef: {name: a, namespace: other}", "must stay in"},
-		{"controlPlaneRef: {name: a, namespace: other}", "must stay in"},
-	}
+	const refused = "clusterClasses"
+	clusters := [][2]string{{"infrastructureRef: {name: a, namespace: other}", "must stay in"}}
 	for _, format := range []string{"topology: {class: %s, classNamespace: '%s'}", "topology: {classRef: {name: %s, namespace: '%s'}}"} {
 		for _, c := range [][3]string{{"any", "", ""}, {"any", "own", ""}, {"any", "own-too", ""}, {"small", "shared", ""}, {"big", "shared", refused}, {"small", "other", refused}} {
 			clusters = append(clusters, [2]string{fmt.Sprintf(format, c[0], c[1]), c[2]})
 		}
 	}
-	runBuiltinCases(t, "everything", refused+"=shared/small", slices.Concat(
-		specCases("clusters.cluster.x-k8s.io", clusters...),
-		specCases("clusterclasses.cluster.x-k8s.io", [2]string{"", ""}, patch("/spec/template/metadata/labels", ""),
-			patch("/spec/template/spec/identityRef", patches), patch("/spec/template/spec/identityRef/name", patches),
-			patch("/spec/template/spec", patches), patch("/spec/template", patches),
-			[2]string{"patches: [{external: {generateExtension: x}}]", patches}),
-		// References within a namespace are the tenant's own business.
-		specCases("machines.cluster.x-k8s.io", [2]string{"clusterName: any, bootstrap: {dataSecretName: any}", ""}),
-		specCases("kubeadmconfigs.bootstrap.cluster.x-k8s.io", [2]string{"files: [{contentFrom: {secret: {name: any}}}]", ""}),
-		specCases("clusterresourcesets.addons.cluster.x-k8s.io", [2]string{"clusterSelector: {}", ""})))
+	runBuiltinCases(t, "everything", refused+"=shared/small", specCases("clusters.cluster.x-k8s.io", clusters...))
+}
+
+func TestClassPatchesAreJudgedByTheirSelector(t *testing.T) {
+	const format = "patches: [{definitions: [{selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: %s}, jsonPatches: [{path: '%s'}]}]}]"
+	var patches [][2]string
+	for kind, field := range map[string]string{
+		"AWSClusterTemplate": "identityRef", "AWSManagedControlPlaneTemplate": "identityRef",
+		"AzureClusterTemplate": "identityRef", "AzureManagedControlPlaneTemplate": "identityRef",
+		"AzureASOManagedClusterTemplate": "resources", "AzureASOManagedControlPlaneTemplate": "resources", "AzureASOManagedMachinePoolTemplate": "resources",
+		"VSphereClusterTemplate": "identityRef", "VSphereMachineTemplate": "server",
+	} {
+		for _, path := range []string{"", "/spec", "/spec/template", "/spec/template/spec", "/spec/template/spec/" + field} {
+			patches = append(patches,
+				[2]string{fmt.Sprintf(format, kind, path), "uncheckedClasses"},
+				[2]string{fmt.Sprintf(format, "AzureMachineTemplate", path), ""})
+		}
+		patches = append(patches, [2]string{fmt.Sprintf(format, kind, "/spec/template/spec/version"), ""})
+	}
+	runBuiltinCases(t, "everything", "vsphereServers=vcenter.example", specCases("clusterclasses.cluster.x-k8s.io", patches...))
 }
