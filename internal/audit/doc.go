@@ -4,6 +4,7 @@
 // It trusts its writer to keep what it accepts. It guarantees that a committed
 // record was accepted before Commit returned, that every other record is
 // offered within a second, and that records which the writer refuses are kept,
-// in order and up to a bound, until it recovers. It never records a header or
-// a body, so no credential reaches the log.
+// in order and up to a bound, until it recovers. A file holds only whole
+// lines. Refusals past a Quota are counted instead of recorded. It never records
+// a header or a body, so no credential reaches the log.
 package audit

@@ -12,7 +12,7 @@ import (
 // it writes the fixed layout directly rather than by reflection; the tests
 // decode the result strictly into the apiserver's own Event type.
 func (r *Record) appendEvent(b []byte, stage string, now time.Time) []byte {
-	b = append(b, `{"kind":"Event","apiVersion":"audit.k8s.io/v1","level":"Metadata"`...)
+	b = append(b, recordStart+`"apiVersion":"audit.k8s.io/v1","level":"Metadata"`...)
 	b = appendField(b, "auditID", r.ID)
 	b = appendField(b, "stage", stage)
 	b = appendField(b, "requestURI", r.URI)
@@ -23,7 +23,9 @@ func (r *Record) appendEvent(b []byte, stage string, now time.Time) []byte {
 		b = appendField(b, "username", "system:anonymous")
 	} else {
 		b = appendField(b, "username", r.user.String())
+		before := len(b)
 		b = appendList(b, "groups", r.user.Groups)
+		r.groupBytes += len(b) - before
 	}
 	b = append(b, '}')
 	if r.AsUser != "" {
@@ -74,6 +76,7 @@ func (r *Record) appendAnnotations(b []byte) []byte {
 	b = appendField(b, "gatehouse.dev/profile", r.Profile)
 	if r.user != nil {
 		b = appendField(b, "gatehouse.dev/credential-id", r.user.CredentialID)
+		b = appendField(b, "gatehouse.dev/email", r.user.Email)
 	}
 	for _, a := range r.annotations {
 		b = appendString(append(appendString(comma(b), a.key), ':'), a.value)

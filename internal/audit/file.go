@@ -12,6 +12,8 @@ type File struct {
 
 	mu   sync.Mutex
 	file *os.File
+	// unmended says that the file may still end in the middle of a line.
+	unmended bool
 }
 
 // OpenFile opens path for appending, and creates it with mode 0600.
@@ -31,6 +33,8 @@ func (f *File) Reopen() error {
 		return fmt.Errorf("open the audit log: %w; make its directory writable or change audit.path", err)
 	}
 	f.mu.Lock()
+	// A full disk must not keep Gatehouse from starting, or the log from rotating.
+	f.unmended = mendLastLine(file) != nil
 	old := f.file
 	f.file = file
 	f.mu.Unlock()
@@ -40,11 +44,17 @@ func (f *File) Reopen() error {
 	return old.Close()
 }
 
-// Write appends to the current file.
+// Write appends lines to the current file, and never leaves part of one there.
 func (f *File) Write(p []byte) (int, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.file.Write(p)
+	if f.unmended {
+		if err := mendLastLine(f.file); err != nil {
+			return 0, err
+		}
+		f.unmended = false
+	}
+	return wholeLines{f.file}.Write(p)
 }
 
 // Close closes the current file.

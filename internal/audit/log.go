@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,10 +35,14 @@ type Log struct {
 
 	unwritten atomic.Int64
 	dropped   atomic.Uint64
+	counts    counts
 }
 
 // NewLog returns a log that writes to out once Run is called.
 func NewLog(out io.Writer, logger *slog.Logger) *Log {
+	if file, ok := out.(*os.File); ok {
+		out = wholeLines{file}
+	}
 	return &Log{out: out, logger: logger, wake: make(chan struct{}, 1)}
 }
 
@@ -54,6 +59,8 @@ func (l *Log) Dropped() uint64 { return l.dropped.Load() }
 func (l *Log) Run(ctx context.Context) error {
 	ticker := time.NewTicker(flushInterval)
 	defer ticker.Stop()
+	countTicker := time.NewTicker(countInterval)
+	defer countTicker.Stop()
 	var batch []byte
 	var err error
 	for ctx.Err() == nil {
@@ -61,6 +68,11 @@ func (l *Log) Run(ctx context.Context) error {
 		case <-ctx.Done():
 		case <-ticker.C:
 		case <-l.wake:
+		case <-countTicker.C:
+			// While nothing can be written, the counts go on in place.
+			if !l.Full() {
+				l.queueCounts()
+			}
 		}
 		failed := err != nil
 		batch, err = l.flush(batch)
@@ -71,6 +83,7 @@ func (l *Log) Run(ctx context.Context) error {
 			l.logger.Info("the audit log is being written again")
 		}
 	}
+	l.queueCounts()
 	_, err = l.flush(batch)
 	return err
 }
@@ -117,6 +130,7 @@ func (l *Log) add(r *Record, stage string, done chan<- error) {
 	before := len(l.pending)
 	l.pending = r.appendEvent(l.pending, stage, time.Now())
 	size := len(l.pending)
+	r.written += size - before
 	l.unwritten.Add(int64(size - before))
 	if done != nil {
 		l.waiting = append(l.waiting, done)

@@ -45,6 +45,9 @@ type Record struct {
 	user        *authn.Identity
 	annotations []annotation
 	late        bool
+	// written is the size of the events so far, and groupBytes the part of it
+	// that lists the user's groups.
+	written, groupBytes int
 }
 
 // ObjectRef names the target of a resource request.
@@ -63,6 +66,16 @@ func (l *Log) Begin(r *Record) {
 // Late reports that the request arrived while the log was full. Its record may
 // be dropped, so it must not be served.
 func (r *Record) Late() bool { return r.late }
+
+// Begun reports whether an event has been queued, so that Finish must follow.
+func (r *Record) Begun() bool { return r.written > 0 }
+
+// Size returns the bytes of the events so far, without the user's groups, which
+// the user does not choose.
+func (r *Record) Size() int { return r.written - r.groupBytes }
+
+// Anonymous reports that no caller has been verified.
+func (r *Record) Anonymous() bool { return r.user == nil }
 
 // ClientAddr returns the caller's address, as far as trusted proxies vouch for it.
 func (r *Record) ClientAddr() netip.Addr {
