@@ -46,6 +46,16 @@ func (x *exchange) authenticate() error {
 	return wire.Refuse(http.StatusUnauthorized, "%s", failure.Message).Because(failure.Cause)
 }
 
+// claimConnection counts the connection against the first caller that uses it.
+func (x *exchange) claimConnection() error {
+	if x.connection == nil || x.connection.Claimed() || x.connection.Claim(x.caller.String()) {
+		return nil
+	}
+	x.Header().Set("Connection", "close")
+	return wire.Refuse(http.StatusTooManyRequests,
+		"%s has its share of Gatehouse's connections open; close some, or an administrator can raise limits.connections and the memory limit", x.caller).Retryable()
+}
+
 // nameCaller puts whoever sent a malformed request into its record. The answer
 // is the same either way, so it tells nothing about the credential.
 func (x *exchange) nameCaller() {

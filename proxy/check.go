@@ -59,7 +59,7 @@ func (x *exchange) forwardAdmitted(request *checked.Request) error {
 
 func (x *exchange) checkedRequest() *checked.Request {
 	return &checked.Request{
-		Send: x.send, Shared: &x.proxy.apis, Caller: x.caller, Request: x.request, Offered: x.offered,
+		Send: x.send, Shared: &x.proxy.checks, Caller: x.caller, Request: x.request, Offered: x.offered,
 		Call: wire.Call{
 			Method: x.in.Method, Path: x.url.Path, Query: x.url.Query(),
 			Accept: x.in.Header.Get("Accept"), ContentType: x.in.Header.Get("Content-Type"), Body: x.body,

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/audit"
+	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -21,8 +23,6 @@ const (
 	stallTimeout = 2 * time.Minute
 	// unblockedBytes is how much net/http takes without waiting for the client.
 	unblockedBytes = 4 << 10
-	// maxRecorded bounds the audit log's text from requests that count against no tenant.
-	maxRecorded = 2 << 10
 
 	panicked = "the handler panicked"
 )
@@ -51,11 +51,24 @@ type exchange struct {
 	decision authz.Decision
 	grant    *authz.Grant
 
-	usage   *usage
-	charge  int64
-	stream  *stream
-	record  audit.Record
-	written int
+	// connection is nil behind an embedder's listener.
+	connection *share.Connection
+	// charges is empty until a tenant's rate has admitted the request.
+	// firstCharge saves most requests an allocation.
+	charges     []charge
+	firstCharge [1]charge
+	// held is the memory that holder has taken for the request.
+	holder share.Holder
+	held   atomic.Int64
+	// weighed says that pressure knows the request. It reads writing, and sets cut.
+	weighed      bool
+	writing, cut atomic.Bool
+
+	stream *stream
+	record audit.Record
+	// answerQuota pays for the record of an answer that is no tenant's.
+	answerQuota *audit.Quota
+	written     int
 	// stallSet is when the write deadline was last moved.
 	stallSet time.Time
 	// abort says that the response is incomplete, and must not look whole.
@@ -67,6 +80,10 @@ type exchange struct {
 func (p *Proxy) begin(w http.ResponseWriter, r *http.Request) *exchange {
 	x := &exchange{ResponseWriter: w, proxy: p, in: r, ctx: r.Context(), epoch: p.streams.epoch.Load()}
 	x.snapshot = p.current.Load()
+	x.connection = share.ConnectionOf(x.ctx)
+	if x.connection != nil {
+		x.connection.Serving()
+	}
 	p.audit.Begin(&x.record)
 	x.record.UserAgent = truncate(r.Header.Get("User-Agent"))
 	x.record.Addresses = x.addresses()
@@ -114,17 +131,18 @@ func (x *exchange) fail(err error) {
 		refusal = wire.Refuse(http.StatusInternalServerError, "Gatehouse failed; its log has the cause under this Audit-ID: %s", x.record.ID).Because(err)
 	}
 	if refusal.Cause != nil && (ok || !started) && x.proxy.logLimit.Allow() {
-		x.proxy.logger.Warn("request refused", "audit_id", x.record.ID, "code", refusal.Code, "reason", refusal.Message, "cause", refusal.Cause.Error())
+		x.proxy.logger.Warn("request refused", "audit_id", x.record.ID, "code", refusal.Code, "reason", truncate(refusal.Message), "cause", truncate(refusal.Cause.Error()))
 	}
 	if started {
 		x.abort = true
 		x.record.Annotate("gatehouse.dev/cut-short", truncate(err.Error()))
 		return
 	}
-	x.record.Refusal = truncate(refusal.Message)
-	if refusal.Code == http.StatusForbidden {
+	if refusal.Code == http.StatusForbidden || refusal.Denied {
 		x.record.Allowed = false
 	}
+	refusal = x.limitRefusal(refusal)
+	x.record.Refusal = truncate(refusal.Message)
 	refusal.Write(x)
 }
 
@@ -139,11 +157,7 @@ func (x *exchange) finish() {
 	case x.record.Code == 0:
 		x.record.Code = statusClientLeft
 	}
-	if x.usage == nil {
-		x.record.URI = truncate(x.record.URI)
-		x.record.Verb, x.record.Object = truncate(x.record.Verb), truncateRef(x.record.Object)
-	}
-	x.record.Finish()
+	x.finishRecord()
 	x.proxy.metrics.finished(&x.record)
 	if x.stream != nil {
 		x.proxy.streams.remove(x.stream) // last, so that Drain returns with every record queued
@@ -177,32 +191,29 @@ func (x *exchange) started(code int) {
 	}
 }
 
-func (x *exchange) Write(data []byte) (int, error) {
+func (x *exchange) Write(data []byte) (written int, err error) {
 	x.WriteHeader(http.StatusOK)
-	if x.written += len(data); x.stream == nil && x.written > unblockedBytes && time.Since(x.stallSet) > stallTimeout/4 {
+	x.written += len(data)
+	if x.stream == nil && x.written > unblockedBytes && time.Since(x.stallSet) > stallTimeout/4 {
 		x.stallSet = time.Now()
 		_ = x.controller().SetWriteDeadline(x.stallSet.Add(stallTimeout)) // an embedder's writer may have no deadlines
+		x.weigh()
 	}
-	return x.ResponseWriter.Write(data)
+	err = x.whileWriting(func() error {
+		written, err = x.ResponseWriter.Write(data)
+		return err
+	})
+	return written, err
+}
+
+// FlushError is what http.ResponseController calls to flush.
+func (x *exchange) FlushError() error {
+	return x.whileWriting(http.NewResponseController(x.ResponseWriter).Flush)
 }
 
 // Unwrap lets http.ResponseController reach the server's own writer.
 func (x *exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }
 
 func (x *exchange) controller() *http.ResponseController {
-	return http.NewResponseController(x.ResponseWriter)
-}
-
-func truncate(text string) string {
-	if len(text) > maxRecorded {
-		return text[:maxRecorded] + "..."
-	}
-	return text
-}
-
-func truncateRef(ref audit.ObjectRef) audit.ObjectRef {
-	for _, field := range []*string{&ref.APIGroup, &ref.APIVersion, &ref.Resource, &ref.Subresource, &ref.Namespace, &ref.Name} {
-		*field = truncate(*field)
-	}
-	return ref
+	return http.NewResponseController(x)
 }

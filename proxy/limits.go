@@ -1,17 +1,12 @@
 package proxy
 
 import (
-	"errors"
-	"io"
 	"net/http"
-	"net/netip"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/time/rate"
 
 	"gatehouse.dev/gatehouse/authz"
@@ -19,86 +14,107 @@ import (
 )
 
 const (
-	// maxFailingAddresses bounds the addresses whose failures are counted.
-	maxFailingAddresses = 10000
 	// A tenant may cause this many discovery lookups a second, and at once.
 	lookupRate, lookupBurst = 50, 500
+	// recordBytesPerRequest is how much of the audit log one request pays for.
+	recordBytesPerRequest = 4 << 10
 )
 
-// limit charges the request to its tenant until release.
+// charge is what a request holds of one tenant's streams, or of its requests in flight.
+type charge struct {
+	usage  *usage
+	amount int64
+}
+
+// limit charges the request until release. A narrowed read counts in every
+// tenant that it has a slice of.
 func (x *exchange) limit() error {
-	u, limits := x.proxy.tenants.of(x.grant), x.grant.Limits()
+	x.charges = x.firstCharge[:0]
+	if len(x.decision.Slices) == 0 {
+		if err := x.chargeTenant(x.grant, 1); err != nil {
+			return err
+		}
+	}
+	for _, part := range slicesByTenant(x.decision.Slices) {
+		if err := x.chargeTenant(part.grant, part.slices); err != nil {
+			x.runAs(part.grant) // so that the record and the metric name the tenant at its limit
+			return err
+		}
+	}
+	if x.streaming() {
+		x.openStream()
+		x.weigh()
+	}
+	return nil
+}
+
+// tenantSlices is how many slices of a read are one tenant's.
+type tenantSlices struct {
+	grant  *authz.Grant
+	slices int64
+}
+
+func slicesByTenant(all []authz.Slice) (parts []tenantSlices) {
+	positions := map[string]int{}
+	for i := range all {
+		grant := all[i].Grant
+		position, seen := positions[grant.Tenant()]
+		if !seen {
+			position = len(parts)
+			positions[grant.Tenant()] = position
+			parts = append(parts, tenantSlices{grant: grant})
+		}
+		parts[position].slices++
+	}
+	return parts
+}
+
+func (x *exchange) chargeTenant(grant *authz.Grant, sliceCount int64) error {
+	u, limits := x.proxy.tenants.of(grant), grant.Limits()
+	if u.shed.Load() {
+		return errShed(u.tenant)
+	}
 	if !u.allowRequest(limits) {
 		return u.refuse("its limit of %d requests a second", limits.RequestsPerSecond, "requestsPerSecond")
 	}
-	x.usage, x.charge = u, 1
 	if !x.streaming() {
+		x.charges = append(x.charges, charge{u, 1})
 		if u.inFlight.Add(1) > int64(limits.InFlight) {
 			return u.refuse("its limit of %d requests in flight", limits.InFlight, "inFlight")
 		}
 		return nil
 	}
 	// A merged watch holds a stream upstream for each slice.
-	if x.charge = int64(max(len(x.decision.Slices), 1)); u.streams.Add(x.charge) > int64(limits.Streams) {
+	x.charges = append(x.charges, charge{u, sliceCount})
+	if u.streams.Add(sliceCount) > int64(limits.Streams) {
 		return u.refuse("its limit of %d open streams", limits.Streams, "streams")
 	}
-	x.openStream()
 	return nil
+}
+
+// chargeLongRecord counts a request with a long URL as several, so that a
+// tenant's request rate also bounds what it writes to the audit log.
+func (x *exchange) chargeLongRecord() {
+	extra := x.record.Size() / recordBytesPerRequest
+	if extra == 0 || len(x.charges) == 0 {
+		return
+	}
+	requests := x.charges[0].usage.requests.Load()
+	for range extra {
+		requests.Reserve() // singly, since the burst may be smaller than extra
+	}
 }
 
 func (x *exchange) release() {
-	switch {
-	case x.usage == nil:
-	case x.streaming():
-		x.usage.streams.Add(-x.charge)
-	default:
-		x.usage.inFlight.Add(-x.charge)
-	}
-}
-
-// boundBody gives a request's body its time to arrive. A refused request needs
-// that too: net/http reads what is left of a body before it lets a client go.
-func (x *exchange) boundBody() {
-	if x.in.ContentLength == 0 {
-		return
-	}
-	timeout := defaultBodyTimeout
-	if x.snapshot != nil {
-		timeout = x.snapshot.BodyTimeout
-	}
-	_ = x.controller().SetReadDeadline(time.Now().Add(timeout)) // an embedder's writer may have no deadlines
-}
-
-func (x *exchange) unboundBody() { _ = x.controller().SetReadDeadline(time.Time{}) }
-
-// readBody takes in an ordinary request's body before anything goes upstream.
-// A stalled client then holds nothing there, a body that is too large is
-// refused whole, and a request that was not processed can be sent again.
-func (x *exchange) readBody() error {
-	if x.in.ContentLength == 0 || x.proxies() {
-		return nil
-	}
-	most := x.snapshot.BodyBytes
-	if x.stream != nil {
-		most = 0 // streams are too many, and last too long, to hold one each
-	}
-	var err error
-	if x.in.ContentLength <= most {
-		if x.body, err = io.ReadAll(io.LimitReader(x.in.Body, most+1)); err == nil {
-			x.unboundBody()
+	x.unweigh()
+	x.releaseHeld()
+	for _, c := range x.charges {
+		if x.streaming() {
+			c.usage.streams.Add(-c.amount)
+		} else {
+			c.usage.inFlight.Add(-c.amount)
 		}
 	}
-	switch tooLarge := x.in.ContentLength > most || int64(len(x.body)) > most; {
-	case tooLarge && x.stream != nil:
-		return wire.Refuse(http.StatusBadRequest, "a request for a watch, a log or a command cannot have a body")
-	case tooLarge:
-		return wire.Refuse(http.StatusRequestEntityTooLarge, "the request's body is larger than %d bytes; send less, or an administrator can raise limits.bodyBytes", most)
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return wire.Refuse(http.StatusRequestTimeout, "the request's body did not arrive within %s; nothing was forwarded", x.snapshot.BodyTimeout)
-	case err != nil:
-		return wire.Refuse(http.StatusBadRequest, "the request's body was cut short; nothing was forwarded")
-	}
-	return nil
 }
 
 // tenantUsage holds each tenant's load. It outlives reloads, so that what is
@@ -110,6 +126,8 @@ type usage struct {
 	inFlight, streams atomic.Int64
 	lookups           *rate.Limiter
 	requests          atomic.Pointer[requestRate]
+	// shed is set while memory is short and the tenant is among the heaviest.
+	shed atomic.Bool
 }
 
 type requestRate struct {
@@ -124,6 +142,22 @@ func (t *tenantUsage) of(grant *authz.Grant) *usage {
 	}
 	u, _ := stored.(*usage)
 	return u
+}
+
+func (t *tenantUsage) all(yield func(*usage) bool) {
+	for _, stored := range t.byName.Range {
+		u, _ := stored.(*usage)
+		if !yield(u) {
+			return
+		}
+	}
+}
+
+// shed turns away the named tenants' new requests, and no other's.
+func (t *tenantUsage) shed(names []string) {
+	for u := range t.all {
+		u.shed.Store(slices.Contains(names, u.tenant))
+	}
 }
 
 // keepOnly forgets the tenants that are not among the sorted names, and returns them.
@@ -156,29 +190,4 @@ func (u *usage) allowLookup(now time.Time) error {
 
 func (u *usage) refuse(what string, limit int, key string) error {
 	return wire.Refuse(http.StatusTooManyRequests, "tenant %q is at "+what+"; slow down, or an administrator can raise its limits.%s", u.tenant, limit, key).Retryable()
-}
-
-// failureLimiter counts failed authentications by address. It never turns a
-// good credential away, so a neighbour behind the same address loses nothing.
-type failureLimiter struct {
-	mu        sync.Mutex
-	byAddress *simplelru.LRU[netip.Prefix, *rate.Limiter]
-}
-
-func newFailureLimiter() *failureLimiter {
-	byAddress, _ := simplelru.NewLRU[netip.Prefix, *rate.Limiter](maxFailingAddresses, nil) // fails only for a size below one
-	return &failureLimiter{byAddress: byAddress}
-}
-
-func (f *failureLimiter) allow(addr netip.Addr, perMinute int) bool {
-	// One IPv6 host usually has a whole /64.
-	key, _ := addr.Prefix(min(addr.BitLen(), 64))
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	limiter, ok := f.byAddress.Get(key)
-	if !ok || limiter.Burst() != perMinute {
-		limiter = rate.NewLimiter(rate.Limit(perMinute)/60, perMinute)
-		f.byAddress.Add(key, limiter)
-	}
-	return limiter.Allow()
 }

@@ -3,6 +3,7 @@ package proxy
 import (
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -17,7 +18,7 @@ type metrics struct {
 	streams      *prometheus.GaugeVec
 }
 
-func newMetrics(registry prometheus.Registerer, log *audit.Log) (*metrics, error) {
+func newMetrics(registry prometheus.Registerer, log *audit.Log, memory *pressure) (*metrics, error) {
 	m := &metrics{
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "gatehouse_requests_total", Help: "Requests by tenant and outcome. The tenant is empty until one is chosen.",
@@ -44,6 +45,12 @@ func newMetrics(registry prometheus.Registerer, log *audit.Log) (*metrics, error
 		registry.Register(prometheus.NewCounterFunc(prometheus.CounterOpts{
 			Name: "gatehouse_audit_dropped_total", Help: "Audit records of refused requests that were lost because the backlog was full.",
 		}, func() float64 { return float64(log.Dropped()) })),
+		registry.Register(prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: "gatehouse_audit_counted_total", Help: "Refusals past the audit log's quota, which were counted and got no record of their own.",
+		}, func() float64 { return float64(log.Counted()) })),
+		registry.Register(prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: "gatehouse_memory_short_seconds_total", Help: "Time for which live memory was above two thirds of GOMEMLIMIT.",
+		}, func() float64 { return time.Duration(memory.shortFor.Load()).Seconds() })),
 	)
 }
 

@@ -40,5 +40,15 @@ func (x *exchange) narrowedRead() (*merge.Read, error) {
 	return &merge.Read{
 		Send: x.send, Request: &x.request, Slices: x.decision.Slices, Query: query, Header: x.in.Header,
 		Caller: x.caller.String(), Address: x.record.ClientAddr(), Key: x.snapshot.ContinueKey,
+		Payer: x.payer(), Hold: x.holding,
 	}, err
+}
+
+// payer names whose share a narrowed read takes: its tenant's or, if it spans
+// several, the caller's own, so that no one tenant pays for all of them.
+func (x *exchange) payer() string {
+	if len(slicesByTenant(x.decision.Slices)) > 1 {
+		return x.caller.String()
+	}
+	return x.decision.Grant().Tenant()
 }

@@ -47,6 +47,9 @@ func (x *exchange) serve() error {
 	if err := x.authenticate(); err != nil {
 		return err
 	}
+	if err := x.claimConnection(); err != nil {
+		return err
+	}
 	if x.url.Path == protocol.WhoAmIPath {
 		return x.serveWhoAmI()
 	}
@@ -59,6 +62,7 @@ func (x *exchange) serve() error {
 	if err := x.readBody(); err != nil {
 		return err
 	}
+	x.recordName()
 	if err := x.decideAgain(); err != nil {
 		return err
 	}
@@ -82,25 +86,9 @@ func (x *exchange) serve() error {
 }
 
 func (x *exchange) isOwnRoute() bool {
-	return x.url.Path == protocol.WellKnownPath || strings.HasPrefix(x.url.Path, protocol.Prefix) && x.url.Path != protocol.WhoAmIPath
-}
-
-// recordAhead writes the record of a request that may change something.
-func (x *exchange) recordAhead() error {
-	reads := x.in.Method == http.MethodGet || x.in.Method == http.MethodHead
-	if reads && !x.request.RunsCommands() && (x.upgrade == "" || x.request.Verb == "watch") {
-		return nil
-	}
-	if err := x.record.Commit(); err != nil {
-		return errUnaudited().Because(err)
-	}
-	return nil
+	return x.url.Path == protocol.WellKnownPath || (strings.HasPrefix(x.url.Path, protocol.Prefix) && x.url.Path != protocol.WhoAmIPath)
 }
 
 func errStarting() *wire.Refusal {
 	return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse is starting and has not yet read its state and the cluster's roles; its log says what it waits for").Retryable()
-}
-
-func errUnaudited() *wire.Refusal {
-	return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot write its audit log, so it did not forward the request; tell its operator")
 }

@@ -23,6 +23,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/checked"
 	"gatehouse.dev/gatehouse/proxy/internal/merge"
 )
@@ -84,11 +85,14 @@ type Proxy struct {
 	continueKey []byte
 
 	scopes    *cluster.Scopes
-	apis      checked.APIs
+	checks    checked.Shared
 	positions *merge.Memory
 	tenants   tenantUsage
 	failures  *failureLimiter
 	streams   *streamSet
+	quotas    quotas
+	held      share.Pool
+	pressure  *pressure
 
 	// mu orders the two things that a snapshot is made from.
 	mu       sync.Mutex
@@ -126,8 +130,10 @@ func New(options Options) (*Proxy, error) {
 		positions:   merge.NewMemory(),
 		failures:    newFailureLimiter(),
 		streams:     newStreamSet(),
+		quotas:      newQuotas(),
+		pressure:    newPressure(),
 	}
-	if p.metrics, err = newMetrics(options.Metrics, p.audit); err != nil {
+	if p.metrics, err = newMetrics(options.Metrics, p.audit, p.pressure); err != nil {
 		return nil, fmt.Errorf("register the proxy's metrics: %w", err)
 	}
 	return p, nil
@@ -157,7 +163,8 @@ func (p *Proxy) Configure(settings Settings) {
 func (p *Proxy) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if change(); p.settings == nil {
+	change()
+	if p.settings == nil {
 		return
 	}
 	next := &snapshot{Settings: *p.settings, complete: p.roles != nil}
@@ -195,6 +202,7 @@ func (p *Proxy) Run(ctx context.Context) error {
 	// Credentials have a loop of their own, as verifying one may wait on the network.
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.grants, (*stream).checkGrant) })
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.credentials, (*stream).checkCredential) })
+	tasks.Go(func() { p.pressure.run(ctx, &p.tenants, p.logger) })
 	if err := p.audit.Run(ctx); err != nil {
 		return fmt.Errorf("write the last audit records: %w", err)
 	}

@@ -46,7 +46,20 @@ groups:
         expr: increase(gatehouse_connections_refused_total[5m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has reached limits.connections."
+          summary: "{{ $labels.instance }} is turning connections away."
+
+      - alert: GatehouseMemoryShort
+        expr: increase(gatehouse_memory_short_seconds_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is short of memory, and refuses the tenants that hold the most."
+
+      - alert: GatehouseRefusalsCounted
+        expr: rate(gatehouse_audit_counted_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses more requests than it records one by one."
 
       # Probes send no credential, and clients renew an expired one by themselves.
       - alert: GatehouseAuthenticationFailures
@@ -87,6 +100,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot fetch the keys of the source {{ $labels.source }}."
+
+      # An agent renews when at least half of the lifetime is left.
+      - alert: GatehouseAgentNotRenewing
+        expr: |
+          max by (job, namespace, user) (gatehouse_enrollment_expiry_timestamp_seconds) - time()
+            < on (job, namespace) group_left () 0.4 * min by (job, namespace) (gatehouse_enrollment_lifetime_seconds)
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent {{ $labels.user }} has stopped renewing its credential; once that ends, it needs a new join token."
 
       - alert: GatehouseStateUnreadable
         expr: gatehouse_state_readable == 0

@@ -86,7 +86,7 @@ tests:
         alertname: GatehouseConnectionsRefused
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: "a has reached limits.connections."}
+            exp_annotations: {summary: "a is turning connections away."}
       - eval_time: 8m
         alertname: GatehouseAuditRecordsLost
         exp_alerts:
@@ -200,3 +200,38 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "The installed RBAC does not match the configuration; run gatehouse apply."}
+
+  - name: one agent renews, and one is offline
+    interval: 1m
+    input_series:
+      - {series: 'gatehouse_enrollment_lifetime_seconds{instance="a"}', values: 3600x70}
+      - {series: 'gatehouse_enrollment_expiry_timestamp_seconds{instance="a", user="online"}', values: 3600x29 5400x29 7200x10}
+      - {series: 'gatehouse_enrollment_expiry_timestamp_seconds{instance="a", user="offline"}', values: 3600x70}
+      - {series: 'gatehouse_enrollment_expiry_timestamp_seconds{instance="b", user="offline"}', values: 3600x70}
+    alert_rule_test:
+      - {eval_time: 35m, alertname: GatehouseAgentNotRenewing}
+      - eval_time: 45m
+        alertname: GatehouseAgentNotRenewing
+        exp_alerts:
+          - exp_labels: {severity: warning, user: offline}
+            exp_annotations: {summary: "The agent offline has stopped renewing its credential; once that ends, it needs a new join token."}
+
+  - name: memory is short once, and one replica's refusals go on
+    interval: 1m
+    input_series:
+      - {series: 'gatehouse_memory_short_seconds_total{instance="a"}', values: 0x9 2x30}
+      - {series: 'gatehouse_audit_counted_total{instance="a"}', values: 0+600x40}
+      - {series: 'gatehouse_audit_counted_total{instance="b"}', values: 0x9 5000x30}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: GatehouseMemoryShort}
+      - eval_time: 11m
+        alertname: GatehouseMemoryShort
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a is short of memory, and refuses the tenants that hold the most."}
+      - {eval_time: 20m, alertname: GatehouseMemoryShort}
+      - eval_time: 27m
+        alertname: GatehouseRefusalsCounted
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a refuses more requests than it records one by one."}

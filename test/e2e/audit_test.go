@@ -193,3 +193,57 @@ func TestNoCredentialReachesAnyLogOrAnswer(t *testing.T) {
 		}
 	}
 }
+
+func TestACreateIsRecordedWithTheNameThatTheAPIServerLogs(t *testing.T) {
+	t.Parallel()
+	team := startOneTeam(t, "edit", testbed.GatehouseOptions{})
+	alice := newAPICaller(t, team.Config(team.token))
+	// A Secret's create is checked, and a ConfigMap's is forwarded as it is.
+	for resource, kind := range map[string]string{"configmaps": "ConfigMap", "secrets": "Secret"} {
+		for _, encoding := range []string{asJSON, asYAML, asProtobuf} {
+			name := testbed.Name("object")
+			object := objectFrom(t, "{apiVersion: v1, kind: %s, metadata: {name: %s}}", kind, name)
+			for _, code := range []int{http.StatusCreated, http.StatusConflict} {
+				answer := alice.do(apiCall{method: "POST", path: team.path(resource), contentType: encoding, body: encodeAs(t, encoding, object)})
+				id := answer.Want(t, code).Header.Get("Audit-ID")
+				for _, stage := range []auditv1.Stage{auditv1.StageRequestReceived, auditv1.StageResponseComplete} {
+					if got := team.AwaitAudit(t, stage, id).ObjectRef.Name; got != name {
+						t.Errorf("%s as %s, answered with %d: %s has the name %q, want %s", kind, encoding, code, stage, got, name)
+					}
+				}
+			}
+		}
+	}
+
+	for _, metadata := range []string{`{"name": "stated"}`, `{"generateName": "made-"}`} {
+		id := alice.post(team.path("configmaps"), `{"metadata": `+metadata+`}`).Want(t, 201).Header.Get("Audit-ID")
+		ours := team.AwaitAudit(t, auditv1.StageResponseComplete, id)
+		testbed.Eventually(t, func() error {
+			theirs, err := bed.Cluster.APIServer.AuditEvents(id)
+			if err != nil || len(theirs) != 1 {
+				return fmt.Errorf("the apiserver has %d records: %w", len(theirs), err)
+			}
+			if diff := cmp.Diff(theirs[0].ObjectRef, ours.ObjectRef); diff != "" {
+				t.Errorf("%s (-apiserver +Gatehouse):\n%s", metadata, diff)
+			}
+			return nil
+		})
+	}
+}
+
+func TestARequestForANeighboursObjectIsRecordedAsForbidden(t *testing.T) {
+	t.Parallel()
+	s := startSharedSite(t)
+	s.T = t
+	_, neighbours := s.seed("configmaps", "b")
+	for path, want := range map[string]string{neighbours: "forbid", s.path("configmaps", "absent"): "allow"} {
+		for verb, answer := range map[string]testbed.Response{
+			"get": s.a.get(path), "patch": s.a.patch(path, asMergePatch, "{}"), "delete": s.a.delete(path),
+		} {
+			id := answer.Want(t, http.StatusNotFound).Header.Get("Audit-ID")
+			if got := s.g.AwaitAudit(t, auditv1.StageResponseComplete, id).Annotations["authorization.k8s.io/decision"]; got != want {
+				t.Errorf("%s %s is recorded as %s, want %s", verb, path, got, want)
+			}
+		}
+	}
+}

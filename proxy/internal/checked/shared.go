@@ -49,9 +49,6 @@ type Shared struct {
 	writes       queues[objectKey]
 }
 
-// APIs is the name under which the proxy holds Shared.
-type APIs = Shared
-
 // objectKey has the tenant, so that a neighbour cannot fill an object's queue.
 type objectKey struct{ tenant, group, resource, namespace, name string }
 

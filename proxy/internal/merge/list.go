@@ -53,9 +53,10 @@ func (m *Memory) List(ctx context.Context, w http.ResponseWriter, r *Read) error
 		return notAcceptable()
 	}
 	err := m.list(ctx, w, r, accept, asJSON != "")
-	if errors.Is(err, errTooLarge) && asJSON != "" {
+	if asJSON != "" && (errors.Is(err, errTooLarge) || errors.Is(err, errNoRoom)) {
 		return m.list(ctx, w, r, asJSON, true)
-	} else if errors.Is(err, errTooLarge) {
+	}
+	if errors.Is(err, errTooLarge) {
 		return wire.Refuse(http.StatusNotAcceptable, "a merged list in protobuf can be at most %d MiB; page with limit, or accept JSON too", requiredProtobufBytes>>20)
 	}
 	return err
@@ -238,7 +239,7 @@ func (l *lister) useCodec(header http.Header) error {
 	case wire.JSON:
 		l.codec = &jsonList{out: l.out}
 	case wire.Protobuf:
-		codec := &protobufList{out: l.out, room: requiredProtobufBytes}
+		codec := &protobufList{out: l.out, room: requiredProtobufBytes, hold: l.Hold}
 		if l.codec = codec; l.acceptsJSON {
 			codec.room = preferredProtobufBytes
 		}

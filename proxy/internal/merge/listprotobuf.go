@@ -17,18 +17,25 @@ const (
 	listItemsField    protowire.Number = 2
 )
 
-var errTooLarge = errors.New("the list is too large to hold")
+var (
+	errTooLarge = errors.New("the list is too large to hold")
+	errNoRoom   = errors.New("the caller holds too much already")
+)
 
 // protobufList joins lists in memory, up to a bound.
 type protobufList struct {
 	out   *output
 	room  int
+	hold  func(io.Reader) io.Reader
 	kind  runtime.TypeMeta
 	items []byte
 }
 
 func (p *protobufList) read(page io.Reader, keep func() bool) (meta metav1.ListMeta, err error) {
-	body, err := io.ReadAll(io.LimitReader(page, int64(p.room-len(p.items))+1))
+	body, err := io.ReadAll(p.hold(io.LimitReader(page, int64(p.room-len(p.items))+1)))
+	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+		return meta, errors.Join(errNoRoom, refusal)
+	}
 	if err != nil {
 		return meta, wire.Unreadable(err)
 	}

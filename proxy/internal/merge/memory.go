@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"gatehouse.dev/gatehouse/internal/share"
 )
 
 const (
@@ -17,10 +19,11 @@ const (
 	maxSteps = 512
 	// maxTrails bounds the lists and watches remembered for one query.
 	maxTrails = 64
-	// maxBytes bounds the whole memory, were every trail full.
+	// maxBytes bounds the whole memory, were every trail full. So does an eighth
+	// of GOMEMLIMIT.
 	maxBytes = 256 << 20
 	// overhead is the most that a history or a trail takes besides its contents.
-	overhead = 384
+	overhead = 512
 	// idleLifetime is how long a query's slices are remembered once it is no
 	// longer made. It outlasts the apiserver's longest default watch.
 	idleLifetime = 2 * time.Hour
@@ -33,13 +36,22 @@ const (
 // 105, and watching every slice from there would lose 103. So a watch resumes
 // each slice from where that slice was when 105 was sent.
 type Memory struct {
-	mu      sync.Mutex
-	queries *simplelru.LRU[digest, *history]
+	mu          sync.Mutex
+	queries     *simplelru.LRU[digest, *history]
+	bytes, room int
+	// payers lets a full memory forget the queries of whoever has the most.
+	payers map[string]*payer
+}
+
+// payer is one Read.Payer's part of the memory.
+type payer struct {
+	queries *simplelru.LRU[digest, struct{}]
 	bytes   int
 }
 
 // history is what one client was given for one query.
 type history struct {
+	payer string
 	// slices is the fingerprint of the last full answer.
 	slices digest
 	trails []*trail
@@ -74,21 +86,66 @@ type step struct {
 
 // NewMemory returns an empty memory.
 func NewMemory() *Memory {
-	m := &Memory{}
-	m.queries, _ = simplelru.NewLRU(math.MaxInt, func(_ digest, h *history) { m.bytes -= h.bytes }) // fails only for a size below one
+	limit, _ := share.MemoryLimit()
+	m := &Memory{room: int(min(maxBytes, limit/8)), payers: map[string]*payer{}}
+	m.queries, _ = simplelru.NewLRU(math.MaxInt, m.removed) // fails only for a size below one
 	return m
+}
+
+func (m *Memory) removed(query digest, h *history) {
+	m.resize(h, 0)
+	queries := m.payers[h.payer].queries
+	queries.Remove(query)
+	if queries.Len() == 0 {
+		delete(m.payers, h.payer)
+	}
+}
+
+func (m *Memory) resize(h *history, bytes int) {
+	m.bytes += bytes - h.bytes
+	m.payers[h.payer].bytes += bytes - h.bytes
+	h.bytes = bytes
+}
+
+// use returns the query's history, which is new if need be, and makes it the latest.
+func (m *Memory) use(query digest, payerName string) *history {
+	h, known := m.queries.Get(query)
+	if !known {
+		h = &history{payer: payerName}
+		m.queries.Add(query, h)
+	}
+	if m.payers[h.payer] == nil {
+		queries, _ := simplelru.NewLRU[digest, struct{}](math.MaxInt, nil) // fails only for a size below one
+		m.payers[h.payer] = &payer{queries: queries}
+	}
+	m.payers[h.payer].queries.Add(query, struct{}{})
+	return h
+}
+
+// makeRoom forgets the oldest queries of the payers with the most.
+func (m *Memory) makeRoom() {
+	for m.bytes > m.room {
+		var largest *payer
+		for _, p := range m.payers {
+			if largest == nil || p.bytes > largest.bytes {
+				largest = p
+			}
+		}
+		oldest, _, _ := largest.queries.GetOldest()
+		m.queries.Remove(oldest)
+	}
 }
 
 // listed records a full answer. The version is zero if there is nothing to
 // remember but the slices.
 func (m *Memory) listed(r *Read, version uint64) {
-	m.add(r.client(), &trail{slices: fingerprint(r.Slices), mark: version, ended: time.Now(), bytes: overhead})
+	m.add(r, &trail{slices: fingerprint(r.Slices), mark: version, ended: time.Now(), bytes: overhead})
 }
 
 // watching starts the trail of a watch whose slices are at base.
 func (m *Memory) watching(r *Read, mark uint64, base []uint64) *trail {
 	t := &trail{slices: fingerprint(r.Slices), mark: mark, base: slices.Clone(base), bytes: overhead + 8*len(base) + 24*maxSteps}
-	m.add(r.client(), t)
+	m.add(r, t)
 	return t
 }
 
@@ -98,17 +155,14 @@ func (m *Memory) Forget(r *Read) {
 	m.mu.Lock()
 	m.queries.Remove(query)
 	m.mu.Unlock()
-	m.add(query, &trail{})
+	m.add(r, &trail{})
 }
 
-func (m *Memory) add(query digest, t *trail) {
+func (m *Memory) add(r *Read, t *trail) {
+	query := r.client()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	h, ok := m.queries.Get(query)
-	if !ok {
-		h = &history{}
-		m.queries.Add(query, h)
-	}
+	h := m.use(query, r.Payer)
 	h.slices, h.used = t.slices, time.Now()
 	m.dropIdle()
 	h.trails = slices.DeleteFunc(h.trails, func(old *trail) bool {
@@ -124,14 +178,12 @@ func (m *Memory) add(query digest, t *trail) {
 		h.trails = slices.Delete(h.trails, oldest, oldest+1)
 	}
 
-	m.bytes -= h.bytes
-	h.bytes = overhead
+	bytes := overhead
 	for _, kept := range h.trails {
-		h.bytes += kept.bytes
+		bytes += kept.bytes
 	}
-	for m.bytes += h.bytes; m.bytes > maxBytes; {
-		m.queries.RemoveOldest()
-	}
+	m.resize(h, bytes)
+	m.makeRoom()
 }
 
 // dropIdle frees what clients that have gone left behind, a little at a time.
@@ -143,7 +195,7 @@ func (m *Memory) dropIdle() {
 			return
 		case slices.ContainsFunc(h.trails, func(t *trail) bool { return !t.expired() }):
 			h.used = time.Now()
-			m.queries.Get(query)
+			m.use(query, h.payer)
 		default:
 			m.queries.RemoveOldest()
 		}

@@ -157,6 +157,17 @@ func TestMemoryStaysWithinItsBound(t *testing.T) {
 	}
 }
 
+func TestOneTenantsQueriesDoNotPushOutAnothers(t *testing.T) {
+	m, calm, loud := NewMemory(), newRead("watch", "", "a", "b"), newRead("watch", "", "c", "d")
+	calm.Payer, loud.Payer, loud.Caller = "calm", "loud", "corp:mallory"
+	m.listed(calm, 100)
+	for i := range maxBytes/(24*maxSteps) + 1000 {
+		loud.Header.Set("User-Agent", strconv.Itoa(i))
+		m.watching(loud, 100, []uint64{100, 100}).end()
+	}
+	wantPositions(t, m, calm, 100, 100, 100)
+}
+
 func TestClientsThatHaveGoneAreDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m, staying := NewMemory(), newRead("watch", "", "a", "b")

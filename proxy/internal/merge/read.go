@@ -3,6 +3,7 @@ package merge
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -24,6 +25,11 @@ type Read struct {
 	Header http.Header
 	// Caller is SOURCE:USER.
 	Caller string
+	// Payer is whose share of Memory the read takes.
+	Payer string
+	// Hold returns a reader that takes memory for what is read from it, until
+	// the read ends. Its error is a Refusal if there is none.
+	Hold func(io.Reader) io.Reader
 	// Address tells apart clients that share an identity.
 	Address netip.Addr
 	// Key authenticates continue tokens.

@@ -1,0 +1,85 @@
+package proxy
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// unreadWriter is a client that reads nothing until its write deadline passes.
+type unreadWriter struct {
+	*httptest.ResponseRecorder
+	expired chan struct{}
+}
+
+func (w unreadWriter) Write([]byte) (int, error) {
+	<-w.expired
+	return 0, os.ErrDeadlineExceeded
+}
+
+func (w unreadWriter) SetWriteDeadline(deadline time.Time) error {
+	if !deadline.After(time.Now()) {
+		close(w.expired)
+	}
+	return nil
+}
+
+func TestWhenMemoryIsShortOnlyTheHeaviestTenantPays(t *testing.T) {
+	withRig(t, func(r *rig) {
+		var inUse, unread atomic.Int64
+		r.proxy.pressure.limit, r.proxy.pressure.inUse = 300<<20, inUse.Load
+		go r.proxy.pressure.run(r.Context(), &r.proxy.tenants, r.proxy.logger)
+		r.answer = func(req *http.Request) (*http.Response, error) {
+			if req.URL.Query().Has("idle") {
+				return idle(req)
+			}
+			return respond(http.StatusOK, strings.Repeat(" ", 8<<10)), nil
+		}
+		leaveUnread := func(token, path string) (release func()) {
+			w := unreadWriter{httptest.NewRecorder(), make(chan struct{})}
+			unread.Add(1)
+			go func() {
+				defer unread.Add(-1)
+				defer func() { _ = recover() }()
+				r.proxy.ServeHTTP(w, r.request(token, http.MethodGet, path, ""))
+			}()
+			return func() { close(w.expired) }
+		}
+		// Bob has more requests than Alice, and one slow client, but holds less.
+		for range 100 {
+			r.get("bob", neighboursPods+"?watch=1&idle")
+		}
+		defer leaveUnread("bob", neighboursPods)()
+		reading := r.get("alice", pods+"?watch=1&idle")
+		for range 10 {
+			leaveUnread("alice", pods)
+			leaveUnread("alice", pods+"?watch=1")
+		}
+		time.Sleep(time.Second)
+		if got := unread.Load(); got != 21 {
+			r.Fatalf("with memory to spare, %d of 21 slow clients are left", got)
+		}
+
+		inUse.Store(201 << 20)
+		time.Sleep(pressureInterval + time.Millisecond)
+		r.want(r.get("alice", pods), http.StatusTooManyRequests, "short of memory")
+		r.want(r.get("bob", neighboursPods), http.StatusOK, "")
+		time.Sleep(time.Second)
+		if got := unread.Load(); got != 1 || !reading.open() {
+			r.Errorf("%d slow clients are left, want Bob's; Alice's healthy watch is open: %t", got, reading.open())
+		}
+		r.locked(func() {
+			if got := strings.Count(r.audit.String(), errCutForMemory.Error()); got != 20 {
+				r.Errorf("%d of 20 records say why the answer was cut", got)
+			}
+		})
+
+		inUse.Store(0)
+		time.Sleep(2 * reliefTime)
+		r.want(r.get("alice", pods), http.StatusOK, "")
+	})
+}
