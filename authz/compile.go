@@ -26,12 +26,18 @@ type Documents struct {
 	Profiles []Profile
 	Guards   []Guard
 	// StateNamespace holds Gatehouse's state in this cluster, if any does. No
-	// confined tenant gets into it.
+	// confined or passthrough tenant gets into it.
 	StateNamespace string
+	// NextStateNamespace holds the state after a restart, if that will move it.
+	// It is closed in the same way, since another replica may have restarted.
+	NextStateNamespace string
+	// UpstreamUser is the name of Gatehouse's own credential. No passthrough
+	// member goes upstream under it.
+	UpstreamUser string
 	// OptionalGuards turns on the built-in guards that are off by default. ["*"]
 	// turns on all of them, those of later releases included.
 	OptionalGuards []string
-	// Position is that of the Gateway's spec, where those two are written.
+	// Position is that of the Gateway's spec, where these are written.
 	Position Position
 }
 
@@ -52,7 +58,7 @@ type naming struct {
 
 func newCompiler() *compiler {
 	c := &compiler{
-		policy: &Policy{profiles: map[string]*profile{}, members: memberIndex{}},
+		policy: &Policy{profiles: map[string]*profile{}, members: memberIndex{}, plainMembers: memberIndex{}},
 		guards: map[string]*guard{},
 		seen:   map[string]Position{},
 	}
@@ -95,7 +101,8 @@ func (c *compiler) define(profiles []Profile, guards []Guard) {
 func Compile(docs Documents) (*Policy, error) {
 	c := newCompiler()
 	builtins := compiledBuiltins()
-	c.policy.stateNamespace = docs.StateNamespace
+	c.policy.stateNamespaces = newSet([]string{docs.StateNamespace, docs.NextStateNamespace}).minus(set{""})
+	c.policy.upstreamUser = docs.UpstreamUser
 	c.policy.profiles, c.guards, c.seen = maps.Clone(builtins.policy.profiles), maps.Clone(builtins.guards), maps.Clone(builtins.seen)
 	c.define(docs.Profiles, docs.Guards)
 	c.chooseGuards(docs.OptionalGuards, docs.Position.At("guards"))
@@ -182,7 +189,10 @@ func (c *compiler) tenant(doc *Tenant) {
 				use(p.params)
 			}
 		}
-		c.policy.members.add(&member{Member: written, grant: grants[written.Profile]})
+		m := &member{Member: written, grant: grants[written.Profile]}
+		t.members = append(t.members, m)
+		c.policy.members.add(m)
+		c.policy.plainMembers.add(plainMember(m))
 	}
 	t.unusedParams = slices.Sorted(maps.Keys(unused))
 }
@@ -227,8 +237,10 @@ func tenantUser(t *tenant) string    { return ReservedPrefix + "tenant:" + t.nam
 func profileGroup(p *profile) string { return ReservedPrefix + "profile:" + p.name }
 
 func (c *compiler) keepOutOfState(at Position, t *tenant, namespaces set) {
-	if state := c.policy.stateNamespace; !t.wide && state != "" && namespaces.has(state) {
-		c.problems.Addf(at, "tenant %q reaches the namespace %q, which holds Gatehouse's keys; take it out, or move state.namespace", t.name, state)
+	for _, state := range c.policy.stateNamespaces {
+		if !t.wide && namespaces.has(state) {
+			c.problems.Addf(at, "tenant %q reaches the namespace %q, which holds Gatehouse's keys; take it out, or move state.namespace and restart first", t.name, state)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -35,6 +36,9 @@ type Decision struct {
 	// Until is when one of the caller's memberships ends, so that an open
 	// stream must be judged again. It is zero if none does.
 	Until time.Time
+
+	// miss is behind Reason, if no rule gave the request.
+	miss *miss
 }
 
 // Unconditional reports whether the request may be forwarded as it is.
@@ -52,27 +56,36 @@ func (d *Decision) Grant() *Grant {
 
 // Decide says what id may do about req at a time.
 func (p *Policy) Decide(id *authn.Identity, req Request, now time.Time) Decision {
+	return p.DecideWithout(id, req, now, nil)
+}
+
+// DecideWithout is Decide for a caller without the grants that skip reports.
+// Only the apiserver knows what a passthrough grant gives, so one that it
+// refuses is skipped to let the caller's other grants serve the request.
+func (p *Policy) DecideWithout(id *authn.Identity, req Request, now time.Time, skip func(*Grant) bool) Decision {
 	req = req.normalized()
-	held := p.Memberships(id, now)
-	if req.Impersonating && len(held) > 0 {
-		if held = slices.DeleteFunc(held, func(m Membership) bool { return !m.Grant.Passthrough() }); len(held) == 0 {
-			return Decision{Reason: Denial(id, req, "it asked to impersonate somebody, which only members of a passthrough tenant may; leave out --as and the Impersonate headers")}
-		}
-	}
+	held := slices.DeleteFunc(p.Memberships(id, now), func(m Membership) bool {
+		return !m.Grant.serves(&req) || (skip != nil && skip(m.Grant))
+	})
 	d := p.decide(held, &req)
 	for _, m := range held {
 		if !m.Expires.IsZero() && (d.Until.IsZero() || m.Expires.Before(d.Until)) {
 			d.Until = m.Expires
 		}
 	}
-	if d.Verdict == Deny {
-		if d.Reason == "" {
-			d.Reason = p.nearestMiss(id, held, req, now).text
-		}
-		d.Reason = Denial(id, req, d.Reason)
+	if d.Verdict != Deny {
+		return d
 	}
+	if d.Reason == "" {
+		nearest := p.nearestMiss(id, held, req, now)
+		d.miss, d.Reason = &nearest, nearest.words(describeGroups(id))
+	}
+	d.Reason = Denial(id, req, d.Reason)
 	return d
 }
+
+// serves reports whether the grant is of the kind that the request needs.
+func (g *Grant) serves(req *Request) bool { return !req.Impersonating || g.Passthrough() }
 
 // Denial words a refusal: who asked, by which source, for what, and why not.
 func Denial(id *authn.Identity, req Request, why string) string {
@@ -90,6 +103,7 @@ func (p *Policy) decide(held []Membership, req *Request) Decision {
 	}
 
 	var options []Option
+	var updater *Option
 	unknownRole := ""
 	for _, m := range held {
 		if p.barrier(m.Grant.tenant, req) != nil {
@@ -99,12 +113,21 @@ func (p *Policy) decide(held []Membership, req *Request) Decision {
 			unknownRole = m.Grant.profile.clusterRole
 		}
 		var settled bool
-		if options, settled = p.appendOptions(options, m, req); settled {
+		options, settled = p.appendOptions(options, m, req)
+		if !settled {
+			continue
+		}
+		last := options[len(options)-1]
+		if !req.upserts() || last.canCreate() {
 			return Decision{Verdict: Allow, Options: options[len(options)-1:]}
 		}
+		options, updater = options[:len(options)-1], cmp.Or(updater, &last)
+	}
+	if req.upserts() {
+		options = creatorsFirst(options, updater)
 	}
 	switch {
-	case unknownRole != "" && (len(options) == 0 || req.Resource != "namespaces"):
+	case unknownRole != "" && updater == nil && (len(options) == 0 || req.Resource != "namespaces"):
 		return Decision{Verdict: Unknown, Reason: "it depends on the rules of the ClusterRole " + unknownRole}
 	case len(options) == 0 && req.Name != "" && (req.Verb == "list" || req.Verb == "watch"):
 		return p.otherName(held, *req)
@@ -115,6 +138,29 @@ func (p *Policy) decide(held []Membership, req *Request) Decision {
 	}
 	return Decision{Verdict: Allow, Options: options}
 }
+
+// creatorsFirst orders the options of a write that may create its object. The
+// apiserver refuses that to a grant without create, which must therefore not
+// stand before a grant that has it. The updater, if there is one, may change
+// any such object but create none.
+func creatorsFirst(options []Option, updater *Option) []Option {
+	var creators, others []Option
+	for _, o := range options {
+		if o.canCreate() {
+			creators = append(creators, o)
+		} else {
+			others = append(others, o)
+		}
+	}
+	if updater == nil {
+		return append(creators, others...)
+	}
+	last := *updater
+	last.conditional = len(creators) > 0
+	return append(creators, last)
+}
+
+func (o *Option) canCreate() bool { return len(o.creates) > 0 }
 
 // otherName decides a list or watch whose selector asks for a name that no rule
 // gives. If other names are given it is empty, not refused, and any one of
@@ -139,12 +185,12 @@ func acrossNamespaces(req *Request) bool {
 // barrier returns why no rule could give the request to this tenant, or nil.
 func (p *Policy) barrier(t *tenant, req *Request) *miss {
 	switch {
+	case !t.reachesState() && p.stateNamespaces.has(req.Namespace):
+		return &miss{text: `that namespace holds Gatehouse's own state, so only a tenant with the namespaces ["*"] and without passthrough may use it`}
 	case t.wide:
 		return nil
 	case req.isNodeProxy():
 		return &miss{text: "nodes/proxy runs commands in every pod of a node, so no confined tenant may use it"}
-	case req.Namespace != "" && req.Namespace == p.stateNamespace:
-		return &miss{text: "that namespace holds Gatehouse's own state, so no confined tenant may use it"}
 	}
 	for _, g := range t.guards {
 		if g.written.Deny != "" && g.matches(req) {
@@ -164,17 +210,23 @@ func (p *Policy) appendOptions(options []Option, m Membership, req *Request) (_ 
 			}
 			o := Option{Membership: m, rule: r}
 			if req.collection() {
-				o.conditional = !r.reaches(m.Grant.tenant, req) || !r.allowsName(req.Name) || len(r.labels) > 0 ||
-					p.stateNamespace != "" && !m.Grant.tenant.wide && acrossNamespaces(req)
-			} else if req.Resource != "" {
+				o.conditional = !r.reaches(m.Grant.tenant, req) || p.leavesOutState(m.Grant.tenant, req)
+			}
+			if req.Resource != "" {
 				p.addConditions(&o, req)
 			}
-			if options = append(options, o); !o.conditional {
+			options = append(options, o)
+			if !o.conditional {
 				return options, true
 			}
 		}
 	}
 	return options, false
+}
+
+// leavesOutState reports whether a read must be narrowed to keep the state from the tenant.
+func (p *Policy) leavesOutState(t *tenant, req *Request) bool {
+	return len(p.stateNamespaces) > 0 && !t.reachesState() && acrossNamespaces(req)
 }
 
 // gives reports whether the rule covers the request for at least one object.
@@ -190,24 +242,31 @@ func (r *rule) gives(t *tenant, req *Request) bool {
 	}
 	// RBAC cannot match a name that is not in the URL, so upstream a
 	// ClusterRole's rule with names gives no create and no deletecollection.
-	unnamed := req.Name == "" && (req.Verb == "list" || req.Verb == "watch" ||
-		r.written != nil && (req.Verb == "deletecollection" || req.namedByBody()))
+	namedLater := r.written != nil && (req.Verb == "deletecollection" || req.namedByBody())
+	unnamed := req.Name == "" && (req.Verb == "list" || req.Verb == "watch" || namedLater)
 	return unnamed || r.allowsName(req.Name)
 }
 
-// addConditions works out what the URL leaves open about one object.
+// addConditions works out what the URL leaves open about an object.
 func (p *Policy) addConditions(o *Option, req *Request) {
-	o.conditional = len(o.rule.labels) > 0 || !o.rule.allowsName(req.Name)
-	if !req.stores() {
+	if len(o.rule.labels) > 0 || !o.rule.allowsName(req.Name) {
+		o.conditional = true
+	}
+	if !req.stores() && !req.deletes() {
 		return
 	}
+	if req.stores() {
+		o.checks = o.rule.checks
+	}
 	for _, g := range o.Grant.tenant.guards {
-		if len(g.checks.list) > 0 && g.matches(req) {
+		if g.checksRequest(req) {
 			o.guards = append(o.guards, g)
 		}
 	}
-	o.conditional = o.conditional || len(o.rule.checks.list) > 0 || len(o.guards) > 0
-	if !req.MayCreate || req.Subresource != "" {
+	if o.HasChecks() {
+		o.conditional = true
+	}
+	if !req.upserts() {
 		return
 	}
 

@@ -2,7 +2,6 @@ package authz
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
@@ -69,9 +68,10 @@ func (p *Policy) Explain(id *authn.Identity, req Request, now time.Time) Explana
 		e.Decision = "unknown"
 	case Deny:
 		e.Decision = "denied"
-		// A request can also be denied for how its slices combine.
-		if m := p.nearestMiss(id, p.Memberships(id, now), req, now); strings.HasSuffix(d.Reason, m.text) {
-			e.NearestMiss = &Located{m.text, m.position}
+		// A request can also be denied for having too many slices.
+		if d.miss != nil {
+			e.NearestMiss = &Located{d.miss.words(describeGivenGroups(id)), d.miss.position}
+			e.Reason = Denial(id, req, e.NearestMiss.Text)
 		}
 		for _, t := range p.tenants {
 			if t.namespaces.has(req.Namespace) {
@@ -83,6 +83,12 @@ func (p *Policy) Explain(id *authn.Identity, req Request, now time.Time) Explana
 		for _, s := range d.Slices {
 			e.Slices = append(e.Slices, ExplainedSlice{s, s.Grant.Tenant()})
 			s.conditional = false // the slices show the conditions
+			options = append(options, s.Option)
+		}
+		// These serve the request if the apiserver refuses the passthrough grants.
+		others := p.DecideWithout(id, req, now, (*Grant).Passthrough)
+		options = append(options, others.Options...)
+		for _, s := range others.Slices {
 			options = append(options, s.Option)
 		}
 		type way struct {
@@ -98,6 +104,15 @@ func (p *Policy) Explain(id *authn.Identity, req Request, now time.Time) Explana
 		}
 	}
 	return e
+}
+
+// describeGivenGroups is describeGroups for a caller that an administrator has
+// described, and that may well have more groups.
+func describeGivenGroups(id *authn.Identity) string {
+	if len(id.Groups) == 0 {
+		return "no --group was given, and explain cannot look up a caller's groups"
+	}
+	return "the groups given are " + brief(id.Groups)
 }
 
 func (o *Option) explain(id *authn.Identity) ExplainedGrant {

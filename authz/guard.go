@@ -44,8 +44,8 @@ func (c *compiler) guard(doc *Guard) *guard {
 		switch {
 		case (written.Deny == "") == (len(written.Checks) == 0):
 			c.problems.Addf(written.Position, "a guard's rule needs either checks or deny; give it one of them")
-		case written.Deny == "" && !hasStoringVerb(r.verbs):
-			c.problems.Addf(written.Position.At("checks"), "checks apply to create, update and patch, and this rule has none of them; use deny for other verbs")
+		case written.Deny == "" && !hasStoringVerb(r.verbs) && !r.checksDeletes():
+			c.problems.Addf(written.Position.At("checks"), "checks apply to create, update and patch, or to deletes of whole objects in a rule of their own; use deny for other requests")
 		}
 		r.checks.list = c.onWrites.compile(written.Checks, g.params)
 		g.rules = append(g.rules, r)
@@ -85,7 +85,9 @@ func (g *guard) bind(values paramValues) []*guardRule {
 func (r *guardRule) matches(req *Request) bool {
 	// Deleting a collection deletes its members.
 	deletesMembers := req.Verb == "deletecollection" && slices.Contains(r.verbs, "delete")
-	if !matchesAny(r.verbs, req.Verb) && !deletesMembers {
+	// An exec counts as a create, though over WebSocket it arrives as a get.
+	getsCommand := req.RunsCommands() && slices.Contains(r.verbs, "get") && r.namesCommands()
+	if !matchesAny(r.verbs, req.Verb) && !deletesMembers && !getsCommand {
 		return false
 	}
 	if !slices.ContainsFunc(r.groups, func(pattern string) bool { return groupMatches(pattern, req.APIGroup) }) {
@@ -97,6 +99,31 @@ func (r *guardRule) matches(req *Request) bool {
 	// An aggregated API's status may rewrite the whole object.
 	rewritesObject := req.Subresource == "status" && anyResourceMatches(r.resources, req.Resource, "")
 	return rewritesObject || anyResourceMatches(r.resources, req.Resource, req.Subresource)
+}
+
+// namesCommands reports whether the rule spells out exec, attach or port-forward.
+func (r *guardRule) namesCommands() bool {
+	return slices.ContainsFunc(r.resources, func(pattern string) bool {
+		_, subresource, _ := strings.Cut(pattern, "/")
+		return Request{Resource: "pods", Subresource: subresource}.RunsCommands()
+	})
+}
+
+// checksDeletes reports whether the checks are for the object that a delete
+// would remove. They are only in a rule with no other verb, since a check on
+// what is written must not keep an object that fails it from being deleted.
+func (r *guardRule) checksDeletes() bool {
+	hasOtherVerb := slices.ContainsFunc(r.verbs, func(verb string) bool { return !Request{Verb: verb}.deletes() })
+	hasSubresource := slices.ContainsFunc(r.resources, func(pattern string) bool { return strings.Contains(pattern, "/") })
+	return !hasOtherVerb && !hasSubresource
+}
+
+// checksRequest reports whether the rule has checks that a request must pass.
+func (r *guardRule) checksRequest(req *Request) bool {
+	if len(r.checks.list) == 0 || !r.matches(req) {
+		return false
+	}
+	return req.stores() || (req.Subresource == "" && r.checksDeletes())
 }
 
 // groupMatches takes *.example.com for every group below that domain.

@@ -1,25 +1,32 @@
 package authz
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/internal/claimname"
 )
 
 type member struct {
 	Member
 	grant *Grant
+	// original is the member of which this is the plain form.
+	original *member
 }
 
 func (m *member) matches(id *authn.Identity) bool {
-	if m.User != "" && m.User != id.User || m.Group != "" && !slices.Contains(id.Groups, m.Group) {
+	if m.User != "" && m.User != id.User {
+		return false
+	}
+	if m.Group != "" && !slices.Contains(id.Groups, m.Group) {
 		return false
 	}
 	for claim, value := range m.Claims {
-		if !slices.Contains(id.Claims[claim], value) {
+		if !slices.Contains(id.Claims[claimname.Key(claim)], value) {
 			return false
 		}
 	}
@@ -68,10 +75,11 @@ func (index memberIndex) add(m *member) {
 		s.byGroup[m.Group] = append(s.byGroup[m.Group], m)
 	case len(m.Claims) > 0:
 		claim := slices.Min(slices.Collect(maps.Keys(m.Claims)))
-		if s.byClaim[claim] == nil {
-			s.byClaim[claim] = map[string][]*member{}
+		key, value := claimname.Key(claim), m.Claims[claim]
+		if s.byClaim[key] == nil {
+			s.byClaim[key] = map[string][]*member{}
 		}
-		s.byClaim[claim][m.Claims[claim]] = append(s.byClaim[claim][m.Claims[claim]], m)
+		s.byClaim[key][value] = append(s.byClaim[key][value], m)
 	case m.Everyone:
 		s.everyone = append(s.everyone, m)
 	}
@@ -107,7 +115,7 @@ func (index memberIndex) each(id *authn.Identity, visit func(*member)) {
 func (p *Policy) Memberships(id *authn.Identity, now time.Time) []Membership {
 	var held []Membership
 	p.members.each(id, func(m *member) {
-		if expired(m.Expires, now) || m.grant.Passthrough() && Reserved(m.grant.tenant.passthrough.UsernamePrefix+id.User) {
+		if expired(m.Expires, now) || p.nameRefusal(m.grant, id.User) != "" {
 			return
 		}
 		held = append(held, Membership{Grant: m.grant, Expires: m.Expires, member: m})
@@ -125,6 +133,25 @@ func (p *Policy) Memberships(id *authn.Identity, now time.Time) []Membership {
 		return 1
 	})
 	return slices.CompactFunc(held, func(a, b Membership) bool { return a.Grant == b.Grant })
+}
+
+// nameRefusal returns why a user cannot go upstream under a grant, or "". Only
+// passthrough sends a caller's name, so no other grant refuses one.
+func (p *Policy) nameRefusal(g *Grant, user string) string {
+	if !g.Passthrough() {
+		return ""
+	}
+	name := g.tenant.passthrough.UsernamePrefix + user
+	var why string
+	switch {
+	case Reserved(name):
+		why = "names that start with system: or gatehouse: are reserved"
+	case name == p.upstreamUser:
+		why = "that is the name of Gatehouse's own credential"
+	default:
+		return ""
+	}
+	return fmt.Sprintf("%s would send it upstream as %q, and %s; an administrator can change the tenant's usernamePrefix, or give the caller a profile in another tenant", g.describe(), name, why)
 }
 
 func expired(expires, now time.Time) bool { return !expires.IsZero() && !now.Before(expires) }

@@ -12,8 +12,10 @@ import (
 // miss is why a request was denied. Its text goes to the caller, so it speaks
 // only of the caller's own tenants.
 type miss struct {
-	text     string
-	position Position
+	text string
+	// memberRemedy follows the text where another of the caller's groups could matter.
+	memberRemedy string
+	position     Position
 	// closeness ranks misses: the higher, the less would have to change.
 	closeness int
 }
@@ -26,23 +28,30 @@ const (
 	missedBarrier
 )
 
+// words returns the reason, with what is known of the caller's groups.
+func (m miss) words(groups string) string {
+	if m.memberRemedy == "" {
+		return m.text
+	}
+	return fmt.Sprintf("%s (%s); %s", m.text, groups, m.memberRemedy)
+}
+
 // nearestMiss finds the smallest change that would have allowed the request.
 func (p *Policy) nearestMiss(id *authn.Identity, held []Membership, req Request, now time.Time) miss {
-	var lapsed *member
-	p.members.each(id, func(m *member) {
-		if expired(m.Expires, now) && p.decide([]Membership{{Grant: m.grant, member: m}}, &req).Verdict != Deny {
-			lapsed = m
-		}
-	})
+	if req.Verb == "" {
+		return miss{text: "Kubernetes has no verb for the method; use GET, POST, PUT, PATCH or DELETE"}
+	}
+	if m := p.missedMember(id, req, now); m != nil {
+		return *m
+	}
 	switch {
-	case req.Verb == "":
-		return miss{text: "the apiserver has no verb for that method"}
-	case lapsed != nil:
-		return miss{position: lapsed.Position, text: fmt.Sprintf("its membership of tenant %q expired at %s; an administrator can move the member's expires",
-			lapsed.grant.tenant.name, lapsed.Expires.UTC().Format(time.RFC3339))}
+	case len(held) == 0 && req.Impersonating && len(p.Memberships(id, now)) > 0:
+		return miss{text: "it asked to impersonate somebody, which only members of a passthrough tenant may; leave out --as and the Impersonate headers"}
 	case len(held) == 0:
-		return miss{text: fmt.Sprintf("it is a member of no tenant%s; an administrator can add a member with source: %s and its user or one of its groups",
-			describeGroups(id), id.Source)}
+		return miss{
+			text:         "it is a member of no tenant",
+			memberRemedy: fmt.Sprintf("an administrator can add a member with source: %s and its user or one of its groups", id.Source),
+		}
 	}
 
 	var nearest miss
@@ -56,10 +65,38 @@ func (p *Policy) nearestMiss(id *authn.Identity, held []Membership, req Request,
 		for _, m := range held {
 			own = append(own, m.Grant.tenant.namespaces...)
 		}
-		nearest.text = fmt.Sprintf("that namespace is in none of its tenants%s, whose namespaces are %s; an administrator can add the namespace to tenant %q, or the caller to a tenant that has it",
-			describeGroups(id), brief(newSet(own)), held[0].Grant.tenant.name)
+		nearest.text = "that namespace is in none of its tenants"
+		nearest.memberRemedy = fmt.Sprintf("their namespaces are %s; an administrator can add the namespace to tenant %q, or the caller to a tenant that has it",
+			brief(newSet(own)), held[0].Grant.tenant.name)
 	}
 	return nearest
+}
+
+// missedMember finds a member that would allow the request but for its expiry,
+// the caller's name upstream, or a name that only looks like the caller's.
+func (p *Policy) missedMember(id *authn.Identity, req Request, now time.Time) *miss {
+	var found *miss
+	consider := func(m *member, why string) {
+		if found != nil || why == "" || !m.grant.serves(&req) {
+			return
+		}
+		if p.decide([]Membership{{Grant: m.grant, member: m}}, &req).Verdict != Deny {
+			found = &miss{position: m.Position, text: why}
+		}
+	}
+	p.members.each(id, func(m *member) {
+		consider(m, p.nameRefusal(m.grant, id.User))
+		if expired(m.Expires, now) {
+			consider(m, fmt.Sprintf("its membership of tenant %q expired at %s; an administrator can move the member's expires",
+				m.grant.tenant.name, m.Expires.UTC().Format(time.RFC3339)))
+		}
+	})
+	p.plainMembers.each(plainIdentity(id), func(plain *member) {
+		if m := plain.original; !expired(m.Expires, now) && !m.matches(id) {
+			consider(m, m.lookAlike(id))
+		}
+	})
+	return found
 }
 
 func (p *Policy) missIn(m Membership, req *Request) miss {
@@ -93,17 +130,23 @@ func (p *Policy) generalMiss(g *Grant, req *Request) miss {
 	t := g.tenant
 	m := miss{closeness: missedVerb, position: t.position.At("namespaces")}
 	switch {
-	case !t.wide && req.isNodeProxy():
+	case !t.wide && req.isNodeProxy(), !t.reachesState() && p.stateNamespaces.has(req.Namespace):
 		m.text = p.barrier(t, req).text
+	case req.Resource == "" && isOpenPath(req.Path):
+		m.text = "that path is open to every member, but only for GET"
+	case req.Resource == "" && isOpenPath(strings.TrimSuffix(req.Path, "/")):
+		m.text = "that path is open to every member only without its last slash"
 	case !t.wide && isNamespaces(req.APIGroup, req.Resource) && req.Verb == "create":
 		m.text = fmt.Sprintf("`gatehouse apply` creates the namespaces that tenant %q lists, which are %s; with Helm, leave out --create-namespace", t.name, brief(t.namespaces))
 	case !t.wide && req.Resource == "":
 		m.text = fmt.Sprintf("tenant %q is confined to its namespaces, and besides discovery such paths are only for tenants with the namespaces [\"*\"]", t.name)
 	case req.Namespace != "" && !t.covers(req.Namespace):
 		m.closeness = missedNamespace
+	case !t.wide && req.Namespace == "" && req.Scope == ClusterScoped && g.Passthrough():
+		m.text = fmt.Sprintf(`%s is cluster-scoped and %s is confined to its namespaces; an administrator can give it the namespaces ["*"]`, req.target(), g.describe())
 	case !t.wide && req.Namespace == "" && req.Scope == ClusterScoped:
 		m.text = fmt.Sprintf("%s is cluster-scoped and tenant %q is confined to its namespaces; an administrator can give it a profile with a clusterScoped rule", req.target(), t.name)
-	case g.profile == nil || !t.wide && req.Namespace == "" && !acrossNamespaces(req):
+	case g.profile == nil, !t.wide && req.Namespace == "" && !acrossNamespaces(req):
 		m.text = fmt.Sprintf("tenant %q is confined to the namespaces %s; name one of them", t.name, brief(t.namespaces))
 	case g.profile.clusterRole != "" && p.roles != nil && p.roles[g.profile.clusterRole] == nil:
 		m.position = g.profile.position
@@ -138,7 +181,7 @@ func describeGroups(id *authn.Identity) string {
 	if id.Note != "" {
 		text += "; " + id.Note
 	}
-	return " (" + text + ")"
+	return text
 }
 
 // brief lists values, and counts those past the first few.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -19,7 +20,9 @@ type Option struct {
 	Membership
 
 	// rule is nil for what is open to every member.
-	rule        *rule
+	rule *rule
+	// checks are the rule's, and guards those with checks, if they apply to the request.
+	checks      checks
 	guards      []*guardRule
 	conditional bool
 	// creates are the same grant's options for creating the object.
@@ -33,7 +36,8 @@ type Write struct {
 	// Stored is the object that the URL names, or nil if there is none yet.
 	Stored *unstructured.Unstructured
 	// Object is what the write would store, and OldObject what it would
-	// replace. For the scale subresource they are Scales.
+	// replace. For the scale subresource they are Scales. For a delete both are
+	// the stored object.
 	Object, OldObject *unstructured.Unstructured
 }
 
@@ -45,9 +49,43 @@ func (o *Option) Owns(object *unstructured.Unstructured) bool {
 	return o.AllowsName(object.GetName()) && (o.rule == nil || o.rule.labels.matches(object.GetLabels()))
 }
 
-// Covers reports whether o allows every object that other does.
+// Covers reports whether o is sure to allow every stored object that other
+// does, for the same request. Checks are compared by their text and their inputs.
 func (o *Option) Covers(other *Option) bool {
-	return !o.conditional || other.rule != nil && other.rule.labels.within(o.rule.labels)
+	if !o.conditional {
+		return true
+	}
+	if other.rule == nil || !other.rule.labels.within(o.rule.labels) {
+		return false
+	}
+	own, others := o.Grant.tenant, other.Grant.tenant
+	sameTenant := own.name == others.name && slices.Equal(own.namespaces, others.namespaces)
+	passed := other.allChecks()
+	for _, needed := range o.allChecks() {
+		if !sameTenant || !slices.ContainsFunc(passed, needed.equal) {
+			return false
+		}
+	}
+	return true
+}
+
+// HasChecks reports whether Admit needs more of an object than Owns does.
+func (o *Option) HasChecks() bool { return len(o.checks.list) > 0 || len(o.guards) > 0 }
+
+func (o *Option) allChecks() []checks {
+	var list []checks
+	if len(o.checks.list) > 0 {
+		list = append(list, o.checks)
+	}
+	for _, g := range o.guards {
+		list = append(list, g.checks)
+	}
+	return list
+}
+
+func (cs checks) equal(other checks) bool {
+	sameText := slices.EqualFunc(cs.list, other.list, func(a, b check) bool { return a.Expression == b.Expression })
+	return sameText && reflect.DeepEqual(cs.params, other.params)
 }
 
 // Stamp returns the labels to add to an object that the caller creates.
@@ -99,11 +137,11 @@ func (o *Option) admit(ctx context.Context, w *Write) error {
 	switch {
 	case !o.AllowsName(after.GetName()):
 		return o.NameRefusal()
-	case !o.Owns(after) || w.Stored != nil && !o.Owns(w.Stored):
+	case !o.Owns(after), w.Stored != nil && !o.Owns(w.Stored):
 		return fmt.Errorf("%s needs the labels %s, before and after a write; set them, or an administrator can change the rule's labels",
 			o.describe(), o.rule.labels)
 	}
-	if message := o.rule.checks.failure(ctx, w, o.Grant.tenant); message != "" {
+	if message := o.checks.failure(ctx, w, o.Grant.tenant); message != "" {
 		return fmt.Errorf("%s: %s; an administrator can change the rule's checks or the tenant's params", o.describe(), message)
 	}
 	for _, g := range o.guards {
@@ -131,11 +169,17 @@ func (o *Option) Conditions() []string {
 	if len(o.rule.labels) > 0 {
 		conditions = append(conditions, "labels "+o.rule.labels.String())
 	}
-	if len(o.rule.checks.list) > 0 {
+	if len(o.checks.list) > 0 {
 		conditions = append(conditions, "the checks of "+o.describe())
 	}
 	for _, g := range o.guards {
 		conditions = append(conditions, fmt.Sprintf("the checks of guard %q", g.guard.name))
+	}
+	// An update may be conditional only because it could create the object.
+	if len(conditions) == 0 && len(o.creates) > 0 {
+		for _, condition := range o.creates[0].Conditions() {
+			conditions = append(conditions, condition+", if it creates the object")
+		}
 	}
 	return slices.Compact(conditions)
 }

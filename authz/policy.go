@@ -24,11 +24,14 @@ const all = "*"
 
 // Policy is a compiled, immutable set of tenants, profiles and guards.
 type Policy struct {
-	tenants        []*tenant
-	grants         []*Grant
-	profiles       map[string]*profile
-	members        memberIndex
-	stateNamespace string
+	tenants  []*tenant
+	grants   []*Grant
+	profiles map[string]*profile
+	members  memberIndex
+	// plainMembers finds the members whose names only look like a caller's.
+	plainMembers    memberIndex
+	stateNamespaces set
+	upstreamUser    string
 	// guardsOn hold for confined tenants. guardsOff are optional and not listed.
 	guardsOn, guardsOff []*guard
 	// roles is nil until WithRoles has said what the ClusterRoles hold.
@@ -43,6 +46,7 @@ type tenant struct {
 	wide        bool
 	limits      Limits
 	passthrough *Passthrough
+	members     []*member
 	guards      []*guardRule
 	skipGuards  []string
 	// unusedParams are those that none of its profiles and guards refer to.
@@ -50,6 +54,10 @@ type tenant struct {
 }
 
 func (t *tenant) covers(namespace string) bool { return t.wide || t.namespaces.has(namespace) }
+
+// reachesState reports whether the tenant may have the namespace of Gatehouse's
+// keys. A passthrough member may not, whatever RBAC gives its name.
+func (t *tenant) reachesState() bool { return t.wide && t.passthrough == nil }
 
 // Grant is a profile within a tenant: what a request runs as.
 type Grant struct {
@@ -193,6 +201,8 @@ func (s set) has(value string) bool {
 	_, found := slices.BinarySearch(s, value)
 	return found
 }
+
+func (s set) minus(other set) set { return slices.DeleteFunc(slices.Clone(s), other.has) }
 
 func (s set) within(other set) bool {
 	return !slices.ContainsFunc(s, func(value string) bool { return !other.has(value) })

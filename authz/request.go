@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -73,10 +74,17 @@ func (r Request) collection() bool {
 	return r.Verb == "list" || r.Verb == "watch" || r.Verb == "deletecollection"
 }
 
+func (r Request) reads() bool { return r.Verb == "get" || r.Verb == "list" || r.Verb == "watch" }
+
+func (r Request) deletes() bool { return r.Verb == "delete" || r.Verb == "deletecollection" }
+
 // stores reports whether the request may leave a new version of an object.
 func (r Request) stores() bool {
 	return r.Verb == "create" || r.Verb == "update" || r.Verb == "patch"
 }
+
+// upserts reports whether the request creates its object if that is absent.
+func (r Request) upserts() bool { return r.MayCreate && r.stores() && r.Subresource == "" }
 
 // namedByBody reports whether only the body says which object is meant.
 func (r Request) namedByBody() bool {
@@ -87,9 +95,7 @@ func (r Request) namedByBody() bool {
 // reviews by which callers ask about themselves.
 func (r Request) open() bool {
 	if r.Resource == "" {
-		first, _, _ := strings.Cut(strings.TrimPrefix(r.Path, "/"), "/")
-		return (r.Verb == "get" || r.Verb == "head") &&
-			(first == "api" || first == "apis" || first == "openapi" || slices.Contains(openPaths(), strings.TrimSuffix(r.Path, "/")))
+		return r.Verb == "get" && isOpenPath(r.Path)
 	}
 	if r.Verb != "create" || r.Subresource != "" || r.Namespace != "" {
 		return false
@@ -103,7 +109,14 @@ func (r Request) open() bool {
 	return false
 }
 
-func openPaths() []string { return []string{"/version", "/healthz", "/livez", "/readyz"} }
+// isOpenPath reports whether Kubernetes' default roles let every user get a
+// path. They are exact: /version/ is among them, and /healthz/ is not.
+func isOpenPath(path string) bool {
+	first, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	return first == "api" || first == "apis" || first == "openapi" || slices.Contains(openPaths(), path)
+}
+
+func openPaths() []string { return []string{"/version", "/version/", "/healthz", "/livez", "/readyz"} }
 
 // NeedsScope reports whether Decide must be told the resource's scope.
 func (r Request) NeedsScope() bool {
@@ -129,7 +142,7 @@ func (r Request) String() string {
 	if r.Resource == "" {
 		return fmt.Sprintf("%s path %q", r.Verb, r.Path)
 	}
-	text := r.Verb + " " + r.target()
+	text := cmp.Or(r.Verb, "use this method on") + " " + r.target()
 	if r.Name != "" {
 		text += fmt.Sprintf(" %q", r.Name)
 	}

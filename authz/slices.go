@@ -25,6 +25,9 @@ type Slice struct {
 	// Labels and Fields are selectors, empty for everything.
 	Labels string `json:"labelSelector,omitempty"`
 	Fields string `json:"fieldSelector,omitempty"`
+	// Movable says that a change of labels can take an object from this slice to
+	// another. Their watches then report it as deleted and as added, in either order.
+	Movable bool `json:"-"`
 }
 
 // cell is a namespace and a name, where "" stands for all the others.
@@ -34,21 +37,25 @@ type cell struct{ namespace, name string }
 type part struct {
 	option *Option
 	labels selector
+	// byName marks labels that only stand for Namespaces' names, and so never change.
+	byName bool
 }
+
+var errTooManySlices = fmt.Errorf("it spans more than %d slices (namespaces, names and labels); ask for one namespace at a time", MaxSlices)
 
 // narrow turns the options for a collection into disjoint slices. Every
 // namespace and name that a rule spells out gets a slice of its own, holding
 // all that is granted there, and the wider slices leave it out.
 func (p *Policy) narrow(options []Option, req *Request) Decision {
-	// Only what ["*"] tenants give counts in the state namespace.
+	// In a state namespace only the tenants that may reach it count.
 	parts, stateParts := map[cell][]part{}, map[cell][]part{}
 	fenced := false
 	for i := range options {
 		o := &options[i]
 		o.addParts(parts, req)
-		if t := o.Grant.tenant; t.wide {
+		if t := o.Grant.tenant; t.reachesState() {
 			o.addParts(stateParts, req)
-		} else if p.stateNamespace != "" && acrossNamespaces(req) && o.rule.everywhere(t) {
+		} else if p.leavesOutState(t, req) && o.rule.everywhere(t) {
 			fenced = true
 		}
 	}
@@ -57,7 +64,9 @@ func (p *Policy) narrow(options []Option, req *Request) Decision {
 		names[c.namespace] = append(names[c.namespace], c.name)
 	}
 	if fenced {
-		names[p.stateNamespace] = append(names[p.stateNamespace], "")
+		for _, state := range p.stateNamespaces {
+			names[state] = append(names[state], "")
+		}
 	}
 	for namespace := range names {
 		names[namespace] = append(names[namespace], names[""]...)
@@ -76,15 +85,16 @@ func (p *Policy) narrow(options []Option, req *Request) Decision {
 			except = appendExcept(nil, "metadata.namespace", newSet(spelledOut))
 		}
 		given := parts
-		if fenced && namespace == p.stateNamespace {
+		if fenced && p.stateNamespaces.has(namespace) {
 			given = stateParts
 		}
 		more, err := slicesIn(given, namespace, newSet(names[namespace]), except)
 		if err != nil {
 			return Decision{Reason: err.Error()}
 		}
-		if out = append(out, more...); len(out) > MaxSlices {
-			return Decision{Reason: fmt.Sprintf("it spans more than %d slices (namespaces and names); ask for one namespace at a time", MaxSlices)}
+		out = append(out, more...)
+		if len(out) > MaxSlices {
+			return Decision{Reason: errTooManySlices.Error()}
 		}
 	}
 	if req.Verb == "deletecollection" {
@@ -110,65 +120,95 @@ func (o *Option) addParts(parts map[cell][]part, req *Request) {
 		maps.Copy(labels, o.rule.labels)
 		names = set{""}
 	}
+	byName := isNamespaces(req.APIGroup, req.Resource) && len(labels) == 1 && labels[corev1.LabelMetadataName] != nil
 	for _, namespace := range namespaces {
 		for _, name := range names {
 			c := cell{namespace, name}
-			parts[c] = append(parts[c], part{o, labels})
+			parts[c] = append(parts[c], part{o, labels, byName})
 		}
 	}
 }
 
-// slicesIn returns one namespace's slices: one for each name that is granted
-// more than the rest, and one for the rest.
+// slicesIn returns one namespace's slices: those of each name that is granted
+// more than the rest, and those of the rest.
 func slicesIn(parts map[cell][]part, namespace string, names set, except []fields.Selector) ([]Slice, error) {
-	wider := slices.Concat(parts[cell{namespace, ""}], parts[cell{}])
-	rest, err := unite(wider)
-	if err != nil {
-		return nil, err
+	rest := unite(slices.Concat(parts[cell{namespace, ""}], parts[cell{}]))
+	beyondRest := func(own part) bool {
+		return !slices.ContainsFunc(rest, func(wider part) bool { return own.labels.within(wider.labels) })
 	}
 	var out []Slice
 	var named []string
 	for _, name := range names {
-		if name == "" {
+		own := slices.Concat(parts[cell{namespace, name}], parts[cell{"", name}])
+		if name == "" || !slices.ContainsFunc(own, beyondRest) {
 			continue
 		}
-		own, err := unite(slices.Concat(parts[cell{namespace, name}], parts[cell{"", name}], wider))
+		named = append(named, name)
+		terms := append(slices.Clip(except), fields.OneTermEqualSelector("metadata.name", name))
+		more, err := disjointSlices(unite(append(own, rest...)), namespace, terms)
 		if err != nil {
 			return nil, err
 		}
-		if own.option != nil && (rest.option == nil || !own.labels.within(rest.labels)) {
-			named = append(named, name)
-			out = append(out, own.slice(namespace, append(slices.Clip(except), fields.OneTermEqualSelector("metadata.name", name))))
+		out = append(out, more...)
+	}
+	more, err := disjointSlices(rest, namespace, appendExcept(slices.Clip(except), "metadata.name", named))
+	return append(out, more...), err
+}
+
+// unite merges the parts that one selector can match, the widest first.
+func unite(parts []part) []part {
+	rank := func(p part) int {
+		if p.byName {
+			return 1
+		}
+		return 2 * len(p.labels)
+	}
+	slices.SortStableFunc(parts, func(a, b part) int { return rank(a) - rank(b) })
+	var united []part
+	for _, next := range parts {
+		merged := false
+		for i := 0; i < len(united) && !merged; i++ {
+			var labels selector
+			labels, merged = united[i].labels.union(next.labels)
+			if merged {
+				united[i].labels = labels
+			}
+		}
+		if !merged {
+			united = append(united, next)
 		}
 	}
-	if rest.option != nil {
-		out = append(out, rest.slice(namespace, appendExcept(slices.Clip(except), "metadata.name", named)))
+	return united
+}
+
+// disjointSlices gives each part the objects that no earlier part has.
+func disjointSlices(parts []part, namespace string, terms []fields.Selector) ([]Slice, error) {
+	var out []Slice
+	fixed := 0 // how many slices, at the start, no object can enter or leave
+	for i, p := range parts {
+		regions := []region{{in: p.labels}}
+		for _, earlier := range parts[:i] {
+			var left []region
+			for _, r := range regions {
+				left = append(left, r.without(earlier.labels)...)
+			}
+			regions = left
+			if len(out)+len(regions) > MaxSlices {
+				return nil, errTooManySlices
+			}
+		}
+		for _, r := range regions {
+			out = append(out, Slice{Option: *p.option, Namespace: namespace, Labels: r.String(), Fields: fields.AndSelectors(terms...).String()})
+		}
+		if p.byName {
+			fixed = len(out)
+		}
+	}
+	byLabels := out[fixed:]
+	for i := range byLabels {
+		byLabels[i].Movable = len(byLabels) > 1
 	}
 	return out, nil
-}
-
-// unite merges parts into one. A second label slice would be unsafe: an object
-// that moves between the two is added and deleted at one resourceVersion, and
-// a client could see those in either order.
-func unite(parts []part) (part, error) {
-	if len(parts) == 0 {
-		return part{}, nil
-	}
-	slices.SortStableFunc(parts, func(a, b part) int { return len(a.labels) - len(b.labels) })
-	united := parts[0]
-	for _, next := range parts[1:] {
-		labels, ok := united.labels.union(next.labels)
-		if !ok {
-			return part{}, fmt.Errorf("the labels %s of %s and %s of %s make no single selector; an administrator can grant both by values of one label",
-				united.labels, united.option.describe(), next.labels, next.option.describe())
-		}
-		united.labels = labels
-	}
-	return united, nil
-}
-
-func (p part) slice(namespace string, terms []fields.Selector) Slice {
-	return Slice{Option: *p.option, Namespace: namespace, Labels: p.labels.String(), Fields: fields.AndSelectors(terms...).String()}
 }
 
 func appendExcept(terms []fields.Selector, field string, values []string) []fields.Selector {

@@ -15,7 +15,7 @@ import (
 // Whatever the rules, every object that a get would return is in exactly one
 // slice, as the apiserver's own selectors see it, and no other object is in any.
 func TestSlicesHoldExactlyWhatMayBeRead(t *testing.T) {
-	alice, pods, narrowed := corpUser("alice"), everyPod(), 0
+	alice, pods, movable := corpUser("alice"), everyPod(), 0
 	for seed := range uint64(250) {
 		text := randomGrants(rand.New(rand.NewPCG(seed, 0)))
 		p := policyOf(t, text)
@@ -23,12 +23,17 @@ func TestSlicesHoldExactlyWhatMayBeRead(t *testing.T) {
 		if d.Unconditional() {
 			d.Slices = []Slice{{}}
 		} else if d.Verdict != Allow {
-			if !strings.Contains(d.Reason, "no single selector") {
-				t.Fatalf("seed %d: %s", seed, d.Reason)
-			}
-			continue
+			t.Fatalf("seed %d: %s", seed, d.Reason)
 		}
-		narrowed++
+		for i, s := range d.Slices {
+			sibling := func(other Slice) bool { return other.Namespace == s.Namespace && other.Fields == s.Fields }
+			if s.Movable != (slices.ContainsFunc(d.Slices[:i], sibling) || slices.ContainsFunc(d.Slices[i+1:], sibling)) {
+				t.Fatalf("seed %d: slice %d is marked as movable: %t\n%s", seed, i, s.Movable, text)
+			}
+			if s.Movable {
+				movable++
+			}
+		}
 		holding, held := sliceCounter(t, d.Slices), p.Memberships(alice, noon)
 		for _, pod := range pods {
 			want, get := 0, requestOf("get pods "+pod.GetNamespace()+" "+pod.GetName())
@@ -40,8 +45,24 @@ func TestSlicesHoldExactlyWhatMayBeRead(t *testing.T) {
 			}
 		}
 	}
-	if narrowed < 150 {
-		t.Errorf("only %d of the policies could be narrowed", narrowed)
+	if movable < 50 {
+		t.Errorf("only %d slices differed from another by labels alone", movable)
+	}
+}
+
+func TestNamespacesByNameAndByLabelAreListedTogether(t *testing.T) {
+	p := policyOf(t, doc("Profile", "shared", `{rules: [{apiGroups: [""], resources: [namespaces], verbs: [list], clusterScoped: true, labels: {shared: "yes"}}]}`)+
+		doc("Tenant", "a", `{namespaces: [a1, a2], members: [{source: corp, user: alice, profile: view}, {source: corp, user: alice, profile: shared}]}`))
+	d := p.Decide(corpUser("alice"), requestOf("list namespaces -"), noon)
+	var got []string
+	for _, s := range d.Slices {
+		got = append(got, s.Labels)
+		if s.Movable {
+			t.Errorf("%s is marked as movable, though a name never changes", s.Labels)
+		}
+	}
+	if want := []string{"kubernetes.io/metadata.name in (a1,a2)", "shared=yes,kubernetes.io/metadata.name notin (a1,a2)"}; !slices.Equal(got, want) {
+		t.Errorf("%s: got %q, want %q", outcomeOf(d), got, want)
 	}
 }
 
@@ -52,7 +73,7 @@ func randomGrants(r *rand.Rand) (text string) {
 		for range 1 + r.IntN(2) {
 			rules = append(rules, `{apiGroups: [""], resources: [pods], verbs: [get, list]`+
 				pick("", "", ", names: [x]", ", names: [x, y]")+
-				pick("", ", labels: {k: a}", ", labels: {k: b}", ", labels: {k: a, j: a}")+
+				pick("", ", labels: {k: a}", ", labels: {k: b}", ", labels: {k: a, j: a}", ", labels: {j: a}", ", labels: {k: b, j: b}")+
 				pick("", "", ", namespaces: [n2, n3]", `, namespaces: ["*"]`)+"}")
 		}
 		text += doc("Profile", name, "{rules: ["+strings.Join(rules, ", ")+"]}") +
@@ -64,7 +85,7 @@ func randomGrants(r *rand.Rand) (text string) {
 func everyPod() (pods []*unstructured.Unstructured) {
 	for _, namespace := range []string{"n1", "n2", "n3", "n4", "gatehouse-state"} {
 		for _, name := range []string{"x", "y", "z"} {
-			for _, set := range []map[string]string{nil, {"k": "a"}, {"k": "b"}, {"k": "a", "j": "a"}, {"k": "b", "j": "a"}, {"k": "c"}} {
+			for _, set := range []map[string]string{nil, {"k": "a"}, {"k": "b"}, {"k": "a", "j": "a"}, {"k": "b", "j": "a"}, {"k": "c"}, {"j": "a"}, {"k": "b", "j": "b"}, {"k": "a", "j": "b"}} {
 				pod := &unstructured.Unstructured{}
 				pod.SetNamespace(namespace)
 				pod.SetName(name)

@@ -193,6 +193,7 @@ type GuardRule struct {
 	Verbs []string `yaml:"verbs"`
 	// Deny refuses every such request, with this message.
 	Deny string `yaml:"deny"`
-	// Checks must hold for the object that a write would store.
+	// Checks must hold for the object that a write would store, or, in a rule
+	// whose only verb is delete, for the object that would be deleted.
 	Checks []Check `yaml:"checks"`
 }

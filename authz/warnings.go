@@ -46,11 +46,17 @@ func (p *Policy) Warnings() []string {
 			}
 			warn(t, "the param %s of tenant %q limits nothing, since its guard %q is off; list it under guards in the Gateway", name, t.name, p.guardsOff[owner].name)
 		}
+		if through := t.passthrough; through != nil && through.UsernamePrefix == "" {
+			warn(t, "passthrough tenant %q has no usernamePrefix, so whoever can choose a name at its source can be any user of the cluster; set one, such as oidc:", t.name)
+		}
+		if through := t.passthrough; through != nil && through.GroupsPrefix == "" && slices.Contains(through.Groups, all) {
+			warn(t, "passthrough tenant %q passes on every group without a groupsPrefix, so whoever can name a group at its source can join any group of the cluster; set one, or list the groups", t.name)
+		}
 		if len(unknown) > 0 {
 			warn(t, "no profile or guard of tenant %q uses the params %s; check their spelling", t.name, brief(unknown))
 		}
 	}
-	return slices.Concat(warnings, p.replacedGuards(), p.sharedNamespaces())
+	return slices.Concat(warnings, p.replacedGuards(), p.unmatched(), p.sharedNamespaces())
 }
 
 // replacedGuards names the built-in guards that give way to a Guard of the

@@ -14,6 +14,7 @@ import (
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/admin/resources"
+	"gatehouse.dev/gatehouse/internal/claimname"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/kube"
@@ -128,7 +129,8 @@ func (o *explainOptions) completeCaller(sources []string) error {
 		if !ok || name == "" {
 			return fmt.Errorf("--claim %q has no name or no value; write NAME=VALUE", claim)
 		}
-		o.caller.Claims[name] = append(o.caller.Claims[name], value)
+		key := claimname.Key(name)
+		o.caller.Claims[key] = append(o.caller.Claims[key], value)
 	}
 	return nil
 }

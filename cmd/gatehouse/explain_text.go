@@ -23,7 +23,7 @@ func printExplanation(out io.Writer, e authz.Explanation) error {
 	default:
 		reason := e.Reason
 		if e.NearestMiss != nil {
-			reason = strings.TrimSuffix(reason, ": "+e.NearestMiss.Text)
+			reason = e.Caller + " cannot " + e.Request
 		}
 		fmt.Fprintf(&text, "denied: %s\n", reason)
 	}

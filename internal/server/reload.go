@@ -133,12 +133,9 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 	if running != nil {
 		spec, pending = spec.KeepFixed(running.spec)
 	}
-	if docs := cfg.Documents; docs.StateNamespace != spec.State.Namespace {
-		// The keys are still in the old namespace, which no tenant may have.
-		docs.StateNamespace = spec.State.Namespace
-		if _, err := authz.Compile(docs); err != nil {
-			return err
-		}
+	policy, err := policyInForce(cfg, spec)
+	if err != nil {
+		return err
 	}
 	// A file is watched even if it fails to load, so that mending it is noticed.
 	if named := sources.Files(spec); !slices.Equal(named, s.named) {
@@ -153,7 +150,7 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 		return errStillChanging
 	}
 
-	s.publish(cfg, spec, set)
+	s.publish(cfg, spec, policy, set)
 	setFlag(s.metrics.restartRequired, len(pending) > 0)
 	if len(pending) > 0 {
 		s.Logger.Warn("some changed keys take effect only after a restart; the rest of the configuration is in force", "keys", pending)
@@ -164,10 +161,22 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 	return nil
 }
 
-func (s *server) publish(cfg *config.Config, spec config.GatewaySpec, set *sources.Set) {
+// policyInForce returns cfg's policy for a server that runs with spec. Until a
+// restart its keys stay in the namespace that it started with.
+func policyInForce(cfg *config.Config, spec config.GatewaySpec) (*authz.Policy, error) {
+	docs := cfg.Documents
+	if docs.StateNamespace == spec.State.Namespace {
+		return cfg.Policy, nil
+	}
+	docs.NextStateNamespace = docs.StateNamespace
+	docs.StateNamespace = spec.State.Namespace
+	return authz.Compile(docs)
+}
+
+func (s *server) publish(cfg *config.Config, spec config.GatewaySpec, policy *authz.Policy, set *sources.Set) {
 	next := &snapshot{
 		spec:        spec,
-		policy:      cfg.Policy,
+		policy:      policy,
 		clientCerts: usesClientCerts(cfg),
 		admission:   admission{spec.Limits.Connections, spec.ProxyProtocol, spec.TrustedPrefixes(), spec.Limits.HeaderTimeout},
 	}
@@ -177,7 +186,7 @@ func (s *server) publish(cfg *config.Config, spec config.GatewaySpec, set *sourc
 		*settings = proxy.Settings{
 			ContinueKey:           settings.ContinueKey,
 			Authenticator:         set,
-			Policy:                cfg.Policy,
+			Policy:                policy,
 			Revoked:               s.sources.Revoked,
 			PathPrefix:            spec.PathPrefix(),
 			TrustedProxies:        next.admission.trusted,

@@ -102,7 +102,8 @@ func TestCallersSelectorsOnlyNarrowTheSlices(t *testing.T) {
 	})
 	for _, namespace := range append([]string{s.neighbour}, s.namespaces...) {
 		for _, colour := range []string{"red", "blue", "green"} {
-			putLimitRange(t, metav1.ObjectMeta{Namespace: namespace, Name: colour, Labels: map[string]string{"colour": colour}})
+			size := map[string]string{"red": "big", "blue": "small", "green": "big"}[colour]
+			putLimitRange(t, metav1.ObjectMeta{Namespace: namespace, Name: colour, Labels: map[string]string{"colour": colour, "size": size}})
 		}
 	}
 	// In want, a is the first namespace, b the second and n the neighbour's.
@@ -127,6 +128,7 @@ func TestCallersSelectorsOnlyNarrowTheSlices(t *testing.T) {
 		{"named", inFirst, "fieldSelector=metadata.name=blue", ""},
 		{"named", allLimitRanges, "fieldSelector=metadata.name=yellow", ""},
 		{"red blue", allLimitRanges, "", "a/red a/blue b/red b/blue"},
+		{"red big", allLimitRanges, "", "a/red a/green b/red b/green"},
 		{"red named", inFirst, "", "a/red a/green"},
 		{"blue named", inFirst, "", "a/red a/blue a/green"},
 		{"red neighbour", allLimitRanges, "", "a/red b/red n/red n/blue n/green"},
@@ -145,7 +147,6 @@ func TestCallersSelectorsOnlyNarrowTheSlices(t *testing.T) {
 		}
 	}
 
-	s.Get(t, bed.Provider.Token("bob", s.team+"-red", s.team+"-big"), allLimitRanges).Want(t, http.StatusForbidden, "no single selector")
 	s.Get(t, s.token, allLimitRanges+"?labelSelector=a+in+(").Want(t, http.StatusBadRequest, "label selector")
 	s.Get(t, s.token, allLimitRanges+"?fieldSelector=spec.x=y").Want(t, http.StatusBadRequest, "spec.x")
 	s.Get(t, s.token, "/api/v1/secrets").Want(t, http.StatusForbidden, "corp:alice")

@@ -23,6 +23,11 @@ func (r *Request) delete(ctx context.Context, o *authz.Option) (*Reply, error) {
 	if err != nil {
 		return nil, err
 	}
+	if o.HasChecks() {
+		if err := r.judge(ctx, o, unchanged(stored)); err != nil {
+			return nil, err
+		}
+	}
 	options, err := r.deleteOptions()
 	if err != nil {
 		return nil, err
