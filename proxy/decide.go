@@ -66,12 +66,12 @@ func (x *exchange) scope(req *authz.Request) (authz.Scope, error) {
 	if len(held) == 0 {
 		return authz.ScopeUnknown, nil
 	}
-	if err := x.proxy.tenants.of(held[0].Grant).allowLookup(time.Now()); err != nil {
-		return authz.ScopeUnknown, err
+	usage := x.proxy.tenants.of(held[0].Grant)
+	allow := func() error { return usage.allowLookup(time.Now()) }
+	scope, err := x.proxy.scopes.LookupIf(x.ctx, req.APIGroup, req.APIVersion, req.Resource, allow)
+	_, refused := errors.AsType[*wire.Refusal](err)
+	if err == nil || refused || errors.Is(err, cluster.ErrNoResource) {
+		return scope, err
 	}
-	scope, err := x.proxy.scopes.Lookup(x.ctx, req.APIGroup, req.APIVersion, req.Resource)
-	if err != nil && !errors.Is(err, cluster.ErrNoResource) {
-		err = wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot reach the discovery of this resource's API; try again").Because(err).Retryable()
-	}
-	return scope, err
+	return scope, wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot reach the discovery of this resource's API; try again").Because(err).Retryable()
 }
