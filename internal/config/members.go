@@ -1,0 +1,45 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/document"
+)
+
+// DefaultUpstreamUser is the name of Gatehouse's credential if rbac gives none.
+const DefaultUpstreamUser = "gatehouse"
+
+// upstreamUser returns "" for a ServiceAccount, whose name is reserved anyway.
+func (r RBAC) upstreamUser() string {
+	if r.ServiceAccount != "" {
+		return ""
+	}
+	return cmp.Or(r.User, DefaultUpstreamUser)
+}
+
+// unmatchedMembers warns of members that ask for what their source never gives.
+func (c *Config) unmatchedMembers() []string {
+	var warnings []string
+	for _, tenant := range c.Documents.Tenants {
+		for _, member := range tenant.Spec.Members {
+			if why := c.Gateway.Spec.neverGives(member); why != "" {
+				warnings = append(warnings, document.Problem{Position: member.Position, Message: "the member matches nobody: " + why}.Error())
+			}
+		}
+	}
+	return warnings
+}
+
+func (s GatewaySpec) neverGives(member authz.Member) string {
+	isIssuer := slices.ContainsFunc(s.Sources, func(source Source) bool { return source.Name == member.Source && source.OIDC != nil })
+	switch {
+	case !isIssuer && len(member.Claims) > 0:
+		return "only an oidc source has claims; give it a user or a group"
+	case isIssuer && strings.HasPrefix(member.Group, "system:"):
+		return "an issuer's system: groups are dropped; name another group, or write everyone: true"
+	}
+	return ""
+}
