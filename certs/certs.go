@@ -44,7 +44,8 @@ type Storage interface {
 }
 
 // ReadPool reads a PEM file of trusted certificates. It refuses a file that
-// holds none, or one that is damaged or cut short.
+// holds none, or a block that is cut short, and like kubectl leaves out a
+// certificate that Go cannot parse.
 func ReadPool(path string) (*x509.CertPool, error) {
 	plain, err := pemfile.Read(path)
 	if err != nil {

@@ -81,9 +81,28 @@ func Certificates(plain []byte) ([]*x509.Certificate, error) {
 	return certificates, nil
 }
 
+// Roots parses the certificates of a CA bundle in plain PEM. Like kubectl it
+// leaves out those that Go cannot parse, which only narrows the trust, unless
+// that is all of them.
+func Roots(plain []byte) ([]*x509.Certificate, error) {
+	var roots []*x509.Certificate
+	for block, rest := pem.Decode(plain); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		if root, err := x509.ParseCertificate(block.Bytes); err == nil {
+			roots = append(roots, root)
+		}
+	}
+	if len(roots) == 0 {
+		return Certificates(plain) // its error says why
+	}
+	return roots, nil
+}
+
 // Pool returns the certificates in plain PEM as roots of trust.
 func Pool(plain []byte) (*x509.CertPool, error) {
-	certificates, err := Certificates(plain)
+	certificates, err := Roots(plain)
 	if err != nil {
 		return nil, err
 	}

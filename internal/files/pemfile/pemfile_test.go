@@ -61,3 +61,15 @@ func TestErrorsNameTheCause(t *testing.T) {
 		}
 	}
 }
+
+func TestARootThatCannotBeParsedIsLeftOutOfAPool(t *testing.T) {
+	ca := certtest.NewCA(t)
+	odd := strings.ReplaceAll(string(ca.Key), "EC PRIVATE KEY", "CERTIFICATE")
+	pool, err := Pool([]byte(odd + string(ca.Cert)))
+	if err != nil || !pool.Equal(ca.Pool()) {
+		t.Errorf("the pool does not hold the good root alone: %v", err)
+	}
+	if _, err := Pool([]byte(odd)); err == nil || !strings.Contains(err.Error(), "cannot be parsed") {
+		t.Errorf("a bundle without a usable root gives %v", err)
+	}
+}

@@ -159,7 +159,7 @@ func Resolve(config *rest.Config) (*rest.Config, error) {
 		*part.file = ""
 	}
 	if len(resolved.CAData) > 0 {
-		if _, err := pemfile.Certificates(resolved.CAData); err != nil {
+		if _, err := pemfile.Roots(resolved.CAData); err != nil {
 			return nil, fmt.Errorf("certificate-authority: %w", err)
 		}
 	}
