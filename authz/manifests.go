@@ -39,6 +39,9 @@ type ManifestOptions struct {
 	TokenReviews bool
 	// StateNamespace lets it keep Secrets and Leases there.
 	StateNamespace string
+	// ConcurrencyShares are those of the tenants' priority level. The default is
+	// 100, which Kubernetes gives to workloads.
+	ConcurrencyShares int32
 }
 
 // Manifests returns the RBAC and flow control that back the policy upstream,
@@ -70,7 +73,7 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 		}, readers...)
 	}
 	if len(groups) > 0 {
-		m.flowControl(groups)
+		m.flowControl(groups, cmp.Or(options.ConcurrencyShares, 100))
 	}
 
 	digest := sha256.New()
@@ -202,7 +205,7 @@ func (m *manifests) meta(namespace, name string) metav1.ObjectMeta {
 
 // flowControl gives tenants a priority level of their own, with a fair queue
 // for each, so that they starve neither each other nor the cluster's controllers.
-func (m *manifests) flowControl(groups []rbacv1.Subject) {
+func (m *manifests) flowControl(groups []rbacv1.Subject, shares int32) {
 	meta := m.meta("", "")
 	meta.Name = m.instance + "-tenants"
 	version := flowcontrolv1.SchemeGroupVersion.String()
@@ -219,9 +222,9 @@ func (m *manifests) flowControl(groups []rbacv1.Subject) {
 			TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: "PriorityLevelConfiguration"}, ObjectMeta: meta,
 			Spec: flowcontrolv1.PriorityLevelConfigurationSpec{
 				Type: flowcontrolv1.PriorityLevelEnablementLimited,
-				// The same share and queues as Kubernetes gives to workloads.
+				// The same queues as Kubernetes gives to workloads.
 				Limited: &flowcontrolv1.LimitedPriorityLevelConfiguration{
-					NominalConcurrencyShares: new(int32(100)), LendablePercent: new(int32(50)),
+					NominalConcurrencyShares: &shares, LendablePercent: new(int32(50)),
 					LimitResponse: flowcontrolv1.LimitResponse{
 						Type:    flowcontrolv1.LimitResponseTypeQueue,
 						Queuing: &flowcontrolv1.QueuingConfiguration{Queues: 128, HandSize: 6, QueueLengthLimit: 50},

@@ -43,6 +43,9 @@ type ACMEOptions struct {
 	// HTTPListen is an address on which Run answers HTTP challenges. If it is
 	// empty, GetCertificate answers TLS-ALPN challenges.
 	HTTPListen string
+	// WrapHTTPListener, if set, is given that listener, so that it can bound the
+	// connections or read a balancer's PROXY header.
+	WrapHTTPListener func(net.Listener) net.Listener
 	// TLSListen is the address of the listener that uses GetCertificate, which
 	// must be open before Run is called. TLS-ALPN challenges need it.
 	TLSListen string
@@ -165,6 +168,9 @@ func (a *ACME) Run(ctx context.Context) error {
 			return fmt.Errorf("listen for ACME HTTP challenges: %w; free the address or choose another", err)
 		}
 		address = listener.Addr().String()
+		if wrap := a.options.WrapHTTPListener; wrap != nil {
+			listener = wrap(listener)
+		}
 		server := &http.Server{
 			Handler:           a.challengeHandler(),
 			ReadHeaderTimeout: 10 * time.Second,

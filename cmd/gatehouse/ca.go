@@ -36,6 +36,9 @@ reads the state store, and creates the CA there if "gatehouse serve" has not yet
 		if err != nil {
 			return err
 		}
+		if err := store.Verify(cmd.Context()); err != nil {
+			return err
+		}
 		ca, err := serving.OpenCA(cmd.Context(), store)
 		if err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/admin/diagnose"
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/server/sources"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -18,7 +19,7 @@ func newCheckCommand() *cobra.Command {
 with its file, line and remedy. Warnings go to standard error and do not fail it.
 
 With --live, also try the apiserver (reachability, trust, clock, credential), the
-installed RBAC, the state's namespace, the issuers and what is about to expire.
+installed RBAC, the state, the issuers and what is about to expire.
 It uses Gatehouse's own credential and changes nothing.`,
 		Example: `  gatehouse check --config gatehouse.yaml --live
   gatehouse check --config config/ --skip-files`,
@@ -36,6 +37,9 @@ It uses Gatehouse's own credential and changes nothing.`,
 		if !*skipFiles {
 			if err := diagnose.Files(cfg.Gateway.Spec); err != nil {
 				return fmt.Errorf("%w\nMend these files, or pass --skip-files where they are not at hand", err)
+			}
+			for _, warning := range sources.Warnings(cfg.Gateway.Spec) {
+				cmd.PrintErrln("warning:", warning)
 			}
 		}
 		out, docs := cmd.OutOrStdout(), cfg.Documents

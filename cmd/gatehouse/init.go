@@ -68,7 +68,7 @@ changed: its RBAC is applied, and the flags that would shape a new one are not.`
 	flags.StringVar(&s.IssuerCAFile, "oidc-ca-file", "", "PEM `file` of the issuer's CA (default: the system's)")
 	flags.StringVar(&s.UsernameClaim, "oidc-username-claim", "sub", "the `claim` that names the user")
 	flags.StringVar(&s.GroupsClaim, "oidc-groups-claim", "groups", "the `claim` that lists the groups")
-	flags.StringSliceVar(&s.Scopes, "oidc-scopes", []string{"openid", "email", "groups", "offline_access"}, "the `scopes` to ask for at login")
+	flags.StringSliceVar(&s.Scopes, "oidc-scopes", nil, "the `scopes` to ask for at login (default: those of openid, email, groups and offline_access that the issuer lists)")
 	cmd.Flags().AddFlagSet(flags)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return o.run(cmd) }
 	return cmd
@@ -88,11 +88,22 @@ func (o *initOptions) run(cmd *cobra.Command) error {
 	}
 	printWarnings(cmd, cfg)
 	ctx, out, spec := cmd.Context(), cmd.OutOrStdout(), cfg.Gateway.Spec
-	if spec.RBAC, err = o.identity(cmd, admin, cfg, fresh != nil); err != nil {
+	// Whatever can be refused is refused before the cluster is changed.
+	admin.aimAt(spec)
+	waived := safeguards{renewing: true}
+	proved, err := admin.checkCluster(ctx, waived)
+	if err != nil {
 		return err
 	}
-	// Whatever can be refused is refused before the cluster is changed.
-	if _, err := install.NewPlan(spec, cfg.Policy); err != nil {
+	spec.RBAC, err = o.identity(cmd, admin, cfg, fresh != nil)
+	if err != nil {
+		return err
+	}
+	survey, err := admin.survey(ctx, spec, cfg.Policy)
+	if err != nil {
+		return err
+	}
+	if err := admin.checkPruning(cfg, survey, proved, waived); err != nil {
 		return err
 	}
 	upstream, err := install.OpenUpstream(spec.Upstream.Kubeconfig, admin.connection)
@@ -106,18 +117,35 @@ func (o *initOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	fmt.Fprintf(out, "Wrote %s, a new credential for %s.\n", relative(spec.Upstream.Kubeconfig), install.Identity(spec.RBAC))
+	end, shortened := upstream.Expiry()
+	if !end.IsZero() {
+		fmt.Fprintf(out, "It expires at %s. Run `gatehouse init` again before then.\n", end.UTC().Format(time.RFC3339))
+	}
 	if fresh != nil {
 		if err := atomicfile.Write(fresh.Name, fresh.Data, 0o644); err != nil {
 			return err
 		}
 		fmt.Fprintf(out, "Wrote %s.\n", fresh.Name)
 	}
-	if err := admin.apply(cmd, spec, cfg.Policy, false); err != nil {
+	if err := admin.apply(cmd, spec, survey, false); err != nil {
 		return err
 	}
 	_, err = fmt.Fprint(out, nextSteps(*o.path, cfg))
 	warnOfIssuers(cmd, spec)
+	if shortened {
+		warnOfShortCertificate(cmd, time.Until(end))
+	}
 	return err
+}
+
+func warnOfShortCertificate(cmd *cobra.Command, left time.Duration) {
+	const day = 24 * time.Hour
+	lifetime := left.Round(time.Minute).String()
+	if left >= 2*day {
+		lifetime = fmt.Sprintf("%d days", left.Round(day)/day)
+	}
+	cmd.PrintErrf("\nwarning: the cluster signed the certificate for only %s, after which every request gets 503.\n"+
+		"Run `gatehouse init` on a schedule, or change to a service account's token, which does not expire: see docs/certificates.md.\n", lifetime)
 }
 
 // warnOfIssuers finds a wrong address or CA before the first person signs in.
@@ -152,7 +180,7 @@ func (o *initOptions) configuration(cmd *cobra.Command) (*config.Config, *config
 		name = filepath.Join(name, "gatehouse.yaml")
 	}
 
-	text, err := o.newConfiguration()
+	text, err := o.newConfiguration(cmd)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -192,7 +220,7 @@ func (o *initOptions) given(prefix string) (names []string) {
 	return names
 }
 
-func (o *initOptions) newConfiguration() (_ []byte, err error) {
+func (o *initOptions) newConfiguration(cmd *cobra.Command) (_ []byte, err error) {
 	s := o.starter
 	if given := o.given("oidc-"); s.Issuer == "" && len(given) > 0 {
 		return nil, fmt.Errorf("%s needs an issuer; add --oidc-issuer", given[0])
@@ -209,6 +237,9 @@ func (o *initOptions) newConfiguration() (_ []byte, err error) {
 	if len(s.Namespaces) == 0 {
 		s.Namespaces = []string{s.Tenant}
 	}
+	if s.Issuer != "" && !o.starterFlags.Changed("oidc-scopes") {
+		s.Scopes = defaultScopes(cmd, &config.OIDC{Issuer: s.Issuer, CAFile: s.IssuerCAFile})
+	}
 	s.Listen = cmp.Or(s.Listen, listenFor(s.PublicURL))
 	if o.credential == "serviceaccount" {
 		s.RBAC.ServiceAccount = "gatehouse-system/" + s.RBAC.Instance
@@ -216,6 +247,17 @@ func (o *initOptions) newConfiguration() (_ []byte, err error) {
 		s.RBAC.User = s.RBAC.Instance
 	}
 	return s.YAML()
+}
+
+// defaultScopes asks the issuer, since several refuse a whole login for one
+// scope that they do not know.
+func defaultScopes(cmd *cobra.Command, issuer *config.OIDC) []string {
+	metadata, _ := sources.Discover(cmd.Context(), issuer) // warnOfIssuers reports a failure
+	scopes := metadata.DefaultScopes()
+	if len(metadata.Scopes) == 0 {
+		cmd.PrintErrf("warning: the issuer's scopes are not known, so logins will ask for %s; add groups to login.scopes if it needs that, as Dex and Okta do\n", strings.Join(scopes, ", "))
+	}
+	return scopes
 }
 
 // listenFor opens other interfaces only when the public URL needs them.

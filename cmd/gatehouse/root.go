@@ -28,7 +28,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newTokenCommand(), newRevokeCommand(), newUnrevokeCommand())
 	root.AddCommand(newLoginCommand(), newLogoutCommand(), newCredentialCommand(), newEnrollCommand())
 	root.AddCommand(newInitCommand(), newServeCommand(), newCheckCommand(), newManifestsCommand(), newApplyCommand())
-	root.AddCommand(newExplainCommand(), newProfileCommand(), newCACommand(), newVersionCommand())
+	root.AddCommand(newExplainCommand(), newProfileCommand(), newCACommand(), newStateCommand(), newVersionCommand())
 	for _, cmd := range root.Commands() {
 		pointToHelp(cmd)
 	}

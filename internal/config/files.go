@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -17,7 +18,7 @@ type Files struct {
 	// Contents are its YAML files, in name order.
 	Contents []File
 
-	subdirectories []string
+	directory bool
 }
 
 // File is one file of a configuration.
@@ -37,9 +38,11 @@ func Read(path string) (Files, error) {
 	}
 	names := []string{path}
 	if info.IsDir() {
-		if names, files.subdirectories, err = list(path); err != nil {
+		found, err := list(path)
+		if err != nil {
 			return files, fmt.Errorf("read the configuration: %w", err)
 		}
+		names, files.directory = found.yaml, true
 	}
 	for _, name := range names {
 		data, err := os.ReadFile(name)
@@ -51,32 +54,46 @@ func Read(path string) (Files, error) {
 	return files, nil
 }
 
-func list(dir string) (files, subdirectories []string, err error) {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		name := entry.Name()
-		// A leading dot covers Kubernetes' ..data and editors' lock files.
-		// Backups end in something other than .yaml.
-		if strings.ContainsAny(name[:1], ".#~") {
-			continue
-		}
-		switch extension := strings.ToLower(filepath.Ext(name)); {
-		case entry.IsDir():
-			subdirectories = append(subdirectories, filepath.Join(dir, name))
-		case extension == ".yaml", extension == ".yml":
-			files = append(files, filepath.Join(dir, name))
-		}
-	}
-	return files, subdirectories, err
+// listing is the paths in one directory that matter to a configuration.
+type listing struct {
+	yaml []string
+	// misnamed files may hold documents too. Backups are not among them.
+	misnamed    []string
+	directories []string
 }
 
-// unread warns of YAML that someone may believe to be in force.
-func (f Files) unread() []string {
-	var warnings []string
-	for _, dir := range f.subdirectories {
-		if names, _, _ := list(dir); len(names) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s is not read, because subdirectories are not; move it to %s if it belongs to the configuration", names[0], f.Path))
+func list(dir string) (found listing, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		// A leading dot covers Kubernetes' ..data and editors' lock files.
+		if strings.ContainsAny(entry.Name()[:1], ".#~") {
+			continue
+		}
+		name := filepath.Join(dir, entry.Name())
+		switch {
+		case isDirectory(name, entry):
+			found.directories = append(found.directories, name)
+		case isYAML(name):
+			found.yaml = append(found.yaml, name)
+		case hasExtension(name, ".json", ".txt"):
+			found.misnamed = append(found.misnamed, name)
 		}
 	}
-	return warnings
+	return found, err
+}
+
+func isYAML(name string) bool { return hasExtension(name, ".yaml", ".yml") }
+
+func hasExtension(name string, extensions ...string) bool {
+	return slices.Contains(extensions, strings.ToLower(filepath.Ext(name)))
+}
+
+// isDirectory follows a link, as a mounted ConfigMap's directories are, unless
+// its name is that of a file to read.
+func isDirectory(name string, entry fs.DirEntry) bool {
+	if entry.Type()&fs.ModeSymlink == 0 || isYAML(name) {
+		return entry.IsDir()
+	}
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
 }

@@ -29,7 +29,8 @@ type GatewaySpec struct {
 	// TrustedProxies are the addresses and CIDR ranges whose X-Forwarded-For
 	// and PROXY protocol headers are believed.
 	TrustedProxies []string `yaml:"trustedProxies"`
-	// ProxyProtocol requires a PROXY protocol v1 or v2 header from trusted proxies.
+	// ProxyProtocol requires a PROXY protocol v1 or v2 header from trusted
+	// proxies. On adminListen and tls.acme.httpListen they may leave it out.
 	ProxyProtocol bool `yaml:"proxyProtocol"`
 	// TLS is the serving certificate. Without it Gatehouse's own CA issues one.
 	TLS TLS `yaml:"tls"`
@@ -73,6 +74,9 @@ type TLS struct {
 	Names []string `yaml:"names"`
 	// Lifetime is how long a certificate from Gatehouse's own CA lasts. The default is 720h.
 	Lifetime time.Duration `yaml:"lifetime"`
+	// AEADOnly refuses TLS 1.2's CBC ciphers, and leaves AES-GCM and
+	// ChaCha20-Poly1305. `gatehouse init` sets it.
+	AEADOnly bool `yaml:"aeadOnly"`
 }
 
 // ACME describes an account at an ACME CA.
@@ -122,6 +126,9 @@ type RBAC struct {
 	User string `yaml:"user"`
 	// ServiceAccount is the upstream credential as NAMESPACE/NAME, in place of user.
 	ServiceAccount string `yaml:"serviceAccount"`
+	// ConcurrencyShares is the tenants' part of the apiserver's seats, beside
+	// the 245 shares of Kubernetes' own priority levels. The default is 100.
+	ConcurrencyShares int `yaml:"concurrencyShares"`
 }
 
 // State is a directory or a namespace.

@@ -20,6 +20,7 @@ type Config struct {
 	Documents authz.Documents
 	Policy    *authz.Policy
 
+	path     string
 	warnings []string
 }
 
@@ -35,7 +36,12 @@ func Load(path string) (*Config, error) {
 
 // Load validates the files and compiles their policy.
 func (f Files) Load() (*Config, error) {
-	c := &Config{warnings: f.unread()}
+	c := &Config{path: f.Path}
+	if f.directory {
+		for _, file := range unreadIn(f.Path) {
+			c.warnings = append(c.warnings, file.Warning())
+		}
+	}
 	var gateways []Gateway
 	var reading document.Problems
 	for _, file := range f.Contents {

@@ -19,6 +19,8 @@ import (
 	"gatehouse.dev/gatehouse/internal/document"
 )
 
+const maxConcurrencyShares = 10000
+
 // checker validates a Gateway and fills in what was left out.
 type checker struct {
 	document.Problems
@@ -41,6 +43,10 @@ func (g *Gateway) complete() document.Problems {
 	}
 	if err := s.RBAC.Validate(); err != nil {
 		c.Addf(s.RBAC.Position, "rbac: %v", err)
+	}
+	positive(&c, s.RBAC.Position, "concurrencyShares", &s.RBAC.ConcurrencyShares, 100)
+	if s.RBAC.ConcurrencyShares > maxConcurrencyShares {
+		c.Addf(s.RBAC.Position.At("concurrencyShares"), "concurrencyShares would leave the cluster's own controllers no seats; use at most %d", maxConcurrencyShares)
 	}
 	c.state(&s.State)
 	if s.Audit.Path == "-" {

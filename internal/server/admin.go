@@ -20,7 +20,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/server/serving"
 )
 
-func (s *server) serveAdmin(ctx context.Context, listener net.Listener, limits config.Limits) error {
+func (s *server) serveAdmin(ctx context.Context, listener net.Listener, spec config.GatewaySpec) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -32,7 +32,7 @@ func (s *server) serveAdmin(ctx context.Context, listener net.Listener, limits c
 	})
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 
-	admin := newHTTPServer(mux, limits, s.Logger)
+	admin := newHTTPServer(mux, spec.Limits, s.Logger)
 	admin.ReadTimeout, admin.WriteTimeout = time.Minute, time.Minute // nothing here streams
 	defer context.AfterFunc(ctx, func() { _ = admin.Close() })()
 	address, ok := listener.Addr().(*net.TCPAddr)
@@ -50,7 +50,7 @@ func (s *server) serveAdmin(ctx context.Context, listener net.Listener, limits c
 			return standIn, nil
 		}
 		return s.certificate.GetCertificate(hello)
-	}, false, func() bool { return false })
+	}, config.TLS{AEADOnly: spec.TLS.AEADOnly}, func() bool { return false })
 	return unlessClosed(admin.ServeTLS(listener, "", ""))
 }
 
@@ -74,6 +74,8 @@ func (s *server) unready() string {
 	switch {
 	case s.draining.Load():
 		return "shutting down"
+	case s.stateLost.Load():
+		return "the state is lost; restore it from a backup, or see `gatehouse state reset --help`"
 	case !serving.Ready(s.certificate):
 		return "waiting for the serving certificate"
 	case !s.sources.Ready(), !s.keyShared.Load():

@@ -55,9 +55,17 @@ func newHTTPServer(handler http.Handler, limits config.Limits, logger *slog.Logg
 
 // tlsConfig asks for a client certificate only while wanted says so, because
 // the request makes browsers prompt.
-func tlsConfig(get func(*tls.ClientHelloInfo) (*tls.Certificate, error), acme bool, wanted func() bool) *tls.Config {
+func tlsConfig(get func(*tls.ClientHelloInfo) (*tls.Certificate, error), settings config.TLS, wanted func() bool) *tls.Config {
 	plain := &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: get, NextProtos: []string{"h2", "http/1.1"}}
-	if acme {
+	if settings.AEADOnly {
+		// The list is for TLS 1.2. Every suite of TLS 1.3 is AEAD.
+		plain.CipherSuites = []uint16{
+			tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,
+			tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, tls.TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,
+			tls.TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256, tls.TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256,
+		}
+	}
+	if settings.ACME != nil {
 		plain.NextProtos = append(plain.NextProtos, certs.ACMEProtocol)
 	}
 	asking := plain.Clone()

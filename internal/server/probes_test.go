@@ -205,3 +205,14 @@ func manifests(s *site) string {
 	}
 	return text.String()
 }
+
+func cbcHandshake(s *site) string {
+	config := s.transport("").TLSClientConfig
+	config.MaxVersion, config.CipherSuites = tls.VersionTLS12, []uint16{tls.TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA}
+	conn, err := tls.Dial("tcp", s.address, config)
+	if err != nil {
+		return err.Error()
+	}
+	_ = conn.Close()
+	return "accepted"
+}

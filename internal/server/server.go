@@ -45,7 +45,7 @@ type server struct {
 	metrics     *metrics
 	transports  []func(context.Context) // the Run of each connection to a cluster
 	kube        *kube.Client
-	store       state.Store
+	store       state.Marked
 	certificate certs.Source
 	sources     *sources.Manager
 	proxy       *proxy.Proxy
@@ -53,6 +53,8 @@ type server struct {
 
 	current      atomic.Pointer[snapshot]
 	reconfigured chan struct{}
+	stateBegun   chan struct{} // closed once the store is known to be new or whole
+	stateLost    atomic.Bool
 	draining     atomic.Bool
 	keyShared    atomic.Bool
 	requests     atomic.Int64 // being served
@@ -73,7 +75,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	s := &server{Options: options, metrics: newMetrics(options.Version), reconfigured: make(chan struct{}, 1), loaded: first.digest}
+	s := &server{Options: options, metrics: newMetrics(options.Version), reconfigured: make(chan struct{}, 1), loaded: first.digest, stateBegun: make(chan struct{})}
 	defer func() {
 		if s.auditFile != nil {
 			err = errors.Join(err, s.auditFile.Close())
@@ -95,10 +97,10 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 		return fmt.Errorf("%s: upstream: %w", spec.Position.At("upstream"), err)
 	}
 	s.kube = client
-	if s.store, err = s.openState(spec); err != nil {
+	if s.store, err = s.openState(ctx, spec); err != nil {
 		return fmt.Errorf("%s: state: %w", spec.Position.At("state"), err)
 	}
-	if s.certificate, err = serving.Open(ctx, spec, s.store, s.Logger); err != nil {
+	if s.certificate, err = serving.Open(ctx, spec, s.store, s.sideListener, s.Logger); err != nil {
 		return fmt.Errorf("%s: tls: %w", spec.Position.At("tls"), err)
 	}
 	s.metrics.registry.MustRegister(expiries{"serving": s.certificate.NotAfter, "upstream": connection.NotAfter})
@@ -130,17 +132,22 @@ func (s *server) connect(kubeconfig string, servers []string) (*transport.Transp
 	return connection, client, err
 }
 
-func (s *server) openState(spec config.GatewaySpec) (_ state.Store, err error) {
+func (s *server) openState(ctx context.Context, spec config.GatewaySpec) (store state.Marked, err error) {
 	if spec.State.Namespace == "" {
-		return state.Open(spec)
+		store, err = state.Open(spec)
+		if err != nil {
+			return store, err
+		}
+		// A directory has no outage to wait for, and its CA is opened next.
+		return store, store.Begin(ctx)
 	}
 	client := s.kube
 	if !spec.StateIsUpstream() {
 		if _, client, err = s.connect(spec.State.Kubeconfig, nil); err != nil {
-			return nil, err
+			return store, err
 		}
 	}
-	return state.OpenNamespace(client, spec.State.Namespace), nil
+	return state.OpenNamespace(client, spec.State.Namespace).Marked(), nil
 }
 
 func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
@@ -161,18 +168,24 @@ func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
 	parts, stopParts := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopParts()
 	group, parts := errgroup.WithContext(parts)
-	for _, run := range []func(context.Context) error{s.certificate.Run, s.sources.Run, s.proxy.Run, s.shareContinueKey} {
+	for _, run := range []func(context.Context) error{s.certificate.Run, s.sources.Run, s.shareContinueKey} {
+		group.Go(func() error { return s.onceStateIsKnown(parts, run) })
+	}
+	for _, run := range []func(context.Context) error{s.guardState, s.proxy.Run} {
 		group.Go(func() error { return run(parts) })
 	}
 	for _, run := range append(s.transports, s.watch, s.watchDrift, s.announceReady, keepHeapFloor) {
 		group.Go(func() error { run(parts); return nil })
 	}
 	if adminListener != nil {
-		group.Go(func() error { return s.serveAdmin(parts, adminListener, spec.Limits) })
+		group.Go(func() error { return s.serveAdmin(parts, s.sideListener(adminListener), spec) })
 	}
 	api := newHTTPServer(http.HandlerFunc(s.serveAPI), spec.Limits, s.Logger)
-	api.TLSConfig = tlsConfig(s.certificate.GetCertificate, spec.TLS.ACME != nil, func() bool { return s.current.Load().clientCerts })
+	api.TLSConfig = tlsConfig(s.certificate.GetCertificate, spec.TLS, func() bool { return s.current.Load().clientCerts })
 	group.Go(func() error { return unlessClosed(api.ServeTLS(s.guard(listener), "", "")) })
+	if shares := shareDescriptors(); shares.api < spec.Limits.Connections {
+		s.Logger.Warn("too few file descriptors for limits.connections; raise the limit on open files", "open_files", shares.limit, "connections", shares.api)
+	}
 	s.Logger.Info("serving", "address", listener.Addr().String(), "url", spec.URL(), "version", s.Version)
 
 	select {
@@ -207,12 +220,24 @@ func (s *server) guard(listener net.Listener) net.Listener {
 	sometimes := rate.Sometimes{Interval: 10 * time.Second}
 	return &gate{
 		Listener: listener,
-		rules:    func() admission { return s.current.Load().admission },
+		rules: func() admission {
+			rules := s.current.Load().admission
+			rules.connections = min(rules.connections, shareDescriptors().api)
+			return rules
+		},
 		refused: func() {
 			s.metrics.refusedConnections.Inc()
-			sometimes.Do(func() { s.Logger.Warn("refusing connections; raise limits.connections or add a replica") })
+			sometimes.Do(s.warnOfRefusedConnections)
 		},
 	}
+}
+
+func (s *server) warnOfRefusedConnections() {
+	if shareDescriptors().api < s.current.Load().admission.connections {
+		s.Logger.Warn("refusing connections; raise the limit on open files or add a replica")
+		return
+	}
+	s.Logger.Warn("refusing connections; raise limits.connections or add a replica")
 }
 
 func (s *server) serveAPI(w http.ResponseWriter, r *http.Request) {

@@ -5,5 +5,6 @@
 // keeps it in Secrets and Leases, for replicas. Both trust whoever can write
 // there: every record carries a format version and a checksum, which reveal
 // damage and not forgery. A record that fails either is an error that names
-// it, and is never taken for absent.
+// it, and is never taken for absent. A Mark outside the store tells one that was
+// lost from one that is new.
 package state

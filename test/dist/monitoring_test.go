@@ -2,6 +2,7 @@ package dist
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -46,6 +47,15 @@ func startBusyGatehouse(t *testing.T) *testbed.Gatehouse {
 	login.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	login.SetBasicAuth("bob", "example")
 	g.Do(t, login).Want(t, 200)
+	join := strings.TrimSpace(g.Run("token", "create", "--join", "--user", "agent", "--ttl", "1h").OK(t))
+	g.Do(t, g.Request(t, join, "POST", "/gatehouse/v1/enroll", "{}")).Want(t, 200)
+	testbed.Check(t, g.Await(func() error {
+		expiry, err := g.Metric("gatehouse_enrollment_expiry_timestamp_seconds", "user", "agent")
+		if err == nil && expiry == 0 {
+			return errors.New("the enrollment has no metric yet")
+		}
+		return err
+	}))
 	return g
 }
 

@@ -2,17 +2,22 @@ package e2e
 
 import (
 	"bytes"
+	"crypto/tls"
 	"encoding/base64"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -198,4 +203,58 @@ func TestInitSaysWhatToDoWhenTheClusterSignsNoCertificates(t *testing.T) {
 	n.env = append(n.env, "ADMIN="+path)
 	n.init("--wait 1s").Fails(t, "--credential serviceaccount")
 	n.run(`test -z "$(ls)"`).OK(t)
+}
+
+func TestInitPrintsWhenItsCertificateEndsAndWarnsOfAShortOne(t *testing.T) {
+	t.Parallel()
+	relay, err := testbed.StartRelay(bed.Cluster)
+	testbed.Check(t, err)
+	t.Cleanup(relay.Close)
+	admin, n := *bed.Cluster.Admin, newNewcomer(t)
+	admin.Host = relay.URL
+	path := filepath.Join(t.TempDir(), "admin")
+	testbed.Check(t, testbed.WriteKubeconfig(path, &admin))
+	n.env = append(n.env, "ADMIN="+path)
+	wantEndPrinted := func() (warnings string) {
+		t.Helper()
+		result := n.init("")
+		output := result.OK(t)
+		connection, err := clientcmd.BuildConfigFromFlags("", filepath.Join(n.dir, "upstream.kubeconfig"))
+		testbed.Check(t, err)
+		pair, err := tls.X509KeyPair(connection.CertData, connection.KeyData)
+		testbed.Check(t, err)
+		wantTexts(t, output, "expires at "+pair.Leaf.NotAfter.UTC().Format(time.RFC3339))
+		return result.Stderr
+	}
+	if warnings := wantEndPrinted(); strings.Contains(warnings, "signed") {
+		t.Errorf("a whole year draws the warning %s", warnings)
+	}
+
+	relay.Intercept(func(w http.ResponseWriter, r *http.Request, apiserver http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/certificatesigningrequests") {
+			body, _ := io.ReadAll(r.Body)
+			r.Body = io.NopCloser(bytes.NewReader(bytes.Replace(body, []byte("31536000"), []byte(" 2592000"), 1)))
+		}
+		apiserver.ServeHTTP(w, r)
+	})
+	wantTexts(t, wantEndPrinted(), "warning: the cluster signed the certificate for only 30 days", "503")
+}
+
+func TestInitAsksOnlyForScopesThatTheIssuerListsAndCheckWarnsOfOthers(t *testing.T) {
+	t.Parallel()
+	// Like Entra ID, it lists no scope named groups.
+	issuer := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, `{"issuer": "https://%s", "jwks_uri": "%s/keys", "scopes_supported": ["openid", "profile", "email", "offline_access"]}`, r.Host, "https://"+r.Host)
+	}))
+	t.Cleanup(issuer.Close)
+	n := newNewcomer(t)
+	testbed.Check(t, os.WriteFile(filepath.Join(n.dir, "issuer.crt"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw}), 0o600))
+	n.init("--oidc-ca-file issuer.crt --oidc-issuer " + issuer.URL).OK(t)
+	wantTexts(t, n.read(t, "gatehouse.yaml"), "scopes: [openid, email, offline_access]")
+
+	const warning = "does not list the scopes groups"
+	if output := n.run("gatehouse check --live").Stdout; strings.Contains(output, "scopes") {
+		t.Errorf("check warns of init's own scopes:\n%s", output)
+	}
+	wantTexts(t, n.run("sed -i 's/email, offline/email, groups, offline/' gatehouse.yaml; gatehouse check --live").Stdout, warning)
 }

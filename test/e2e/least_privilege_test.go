@@ -45,7 +45,8 @@ func TestOwnCredentialHoldsNoMoreThanItsTenants(t *testing.T) {
 		t.Run(step.name, func(t *testing.T) {
 			g.Options.Documents = step.documents
 			testbed.Check(t, g.WriteConfig())
-			testbed.Check(t, g.Apply())
+			applyWith(g, "--user", g.Options.Instance, "--remove-all-tenants").OK(t)
+			testbed.Check(t, bed.Cluster.SyncRBAC())
 			for _, as := range []rest.ImpersonationConfig{
 				{}, {UserName: "admin"}, {UserName: "gatehouse:tenant:unconfigured"}, {UserName: "system:kube-controller-manager"},
 				{UserName: "system:serviceaccount:kube-system:default"},

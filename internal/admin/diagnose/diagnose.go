@@ -3,9 +3,13 @@ package diagnose
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"gatehouse.dev/gatehouse/certs"
 	"gatehouse.dev/gatehouse/internal/config"
@@ -131,20 +135,32 @@ func (d doctor) servingCertificate() {
 }
 
 func (d doctor) state(ctx context.Context) {
-	if d.spec.State.Namespace == "" {
-		return
-	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	const lostRemedy = "see \"Backup and restore\" in docs/operations.md"
+	if d.spec.State.Namespace == "" {
+		if err := state.VerifyDir(ctx, d.spec); errors.Is(err, state.ErrLost) {
+			d.failf("state", lostRemedy, "%v", err)
+		}
+		return
+	}
 	store, err := state.Open(d.spec)
+	if err == nil {
+		err = store.Verify(ctx)
+	}
 	if err == nil {
 		_, err = store.List(ctx, "ca/")
 	}
-	if err != nil {
+	switch {
+	case err == nil:
+		d.okf("state", "the namespace %s can be read", d.spec.State.Namespace)
+	case errors.Is(err, state.ErrLost), errors.Is(err, state.ErrUnusable):
+		d.failf("state", lostRemedy, "%v", err)
+	case apierrors.IsForbidden(err):
 		d.failf("state", "let the credential get, list, watch, create, update and delete Secrets and Leases there; `gatehouse apply` does so for the upstream's", "%v", err)
-		return
+	default:
+		d.failf("state", "check the kubeconfig for the state's cluster, and that its apiserver is running", "%v", err)
 	}
-	d.okf("state", "the namespace %s can be read", d.spec.State.Namespace)
 }
 
 func (d doctor) source(ctx context.Context, source config.Source) {
@@ -159,14 +175,37 @@ func (d doctor) source(ctx context.Context, source config.Source) {
 	switch err := sources.Probe(ctx, source); {
 	case err == nil:
 		d.okf("issuer", "%s publishes keys for the source %s", source.OIDC.Issuer, source.Name)
-	case untrusted(err):
+	case unknownAuthority(err):
 		d.failf("issuer", "set oidc.caFile to the CA of the issuer's certificate", "source %s: %v", source.Name, err)
+	case untrusted(err):
+		d.failf("issuer", "give the issuer a valid certificate for the host of oidc.issuer, and check this machine's clock", "source %s: %v", source.Name, err)
 	default:
 		d.failf("issuer", "check that this machine reaches the issuer, and that oidc.issuer is exactly its tokens' iss claim", "source %s: %v", source.Name, err)
+	}
+	d.scopes(ctx, source)
+}
+
+// scopes only warns, since an issuer need not list every scope that it takes.
+func (d doctor) scopes(ctx context.Context, source config.Source) {
+	if source.OIDC.Login == nil {
+		return
+	}
+	metadata, err := sources.Discover(ctx, source.OIDC)
+	if err != nil {
+		return
+	}
+	if unlisted := metadata.UnlistedScopes(source.OIDC.Login.Scopes); len(unlisted) > 0 {
+		text := fmt.Sprintf("source %s: the issuer does not list the scopes %s, and may refuse a login that asks for them", source.Name, strings.Join(unlisted, ", "))
+		d.report(Finding{Warning, "issuer", text, "try `gatehouse login`, and if it is refused, remove them from login.scopes"})
 	}
 }
 
 func untrusted(err error) bool {
 	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok
+}
+
+func unknownAuthority(err error) bool {
+	_, ok := errors.AsType[x509.UnknownAuthorityError](err)
 	return ok
 }

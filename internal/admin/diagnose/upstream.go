@@ -3,7 +3,6 @@ package diagnose
 import (
 	"context"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -62,7 +61,7 @@ func (d doctor) reach(ctx context.Context, connection *rest.Config) bool {
 	defer cancel()
 	host := connection.Host
 	before := time.Now()
-	header, err := headerOf(ctx, connection, strings.TrimSuffix(host, "/")+"/version")
+	header, err := install.VersionHeader(ctx, connection)
 	if untrusted(err) {
 		d.failf("trust", "give the kubeconfig the cluster's certificate-authority and an address that the apiserver's certificate names, and check this machine's clock", "%s: %v", host, err)
 		return false
@@ -81,22 +80,6 @@ func (d doctor) reach(ctx context.Context, connection *rest.Config) bool {
 		d.okf("clock", "within %s of the apiserver's", maxSkew)
 	}
 	return true
-}
-
-func headerOf(ctx context.Context, connection *rest.Config, url string) (http.Header, error) {
-	transport, err := rest.TransportFor(connection)
-	if err != nil {
-		return nil, err
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return nil, err
-	}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	return response.Header, response.Body.Close()
 }
 
 func (d doctor) authenticate(ctx context.Context, connection *rest.Config) bool {

@@ -77,24 +77,15 @@ func Identity(names config.RBAC) string {
 // Apply makes the cluster match the plan, writing only what differs. It goes
 // on past an object that fails, so that one stuck namespace cannot keep a
 // removed tenant's access alive, and returns the changes made with any error.
-func (p *Plan) Apply(ctx context.Context, client *kube.Client, dryRun bool) ([]Change, error) {
-	installed, err := list(ctx, client, authz.InstanceLabel+"="+p.instance, managedCollections()...)
-	if err != nil {
-		return nil, err
-	}
-	namespaces, err := list(ctx, client, "", "/api/v1/namespaces")
-	if err != nil {
-		return nil, err
-	}
+func (s *Survey) Apply(ctx context.Context, dryRun bool) ([]Change, error) {
+	p := s.plan
 	var missing, roles, rest, own []*object
 	for _, name := range p.namespaces {
-		if o := namespaceObject(name); namespaces[describe(o)] == nil {
+		if o := namespaceObject(name); s.namespaces[describe(o)] == nil {
 			missing = append(missing, o)
 		}
 	}
-	unwanted := maps.Clone(installed)
 	for _, o := range p.objects {
-		delete(unwanted, describe(o))
 		switch {
 		case o.GetName() == ownName(p.instance):
 			own = append(own, o.DeepCopy())
@@ -104,20 +95,19 @@ func (p *Plan) Apply(ctx context.Context, client *kube.Client, dryRun bool) ([]C
 			rest = append(rest, o)
 		}
 	}
-	// The label alone could have been copied along with an object.
-	maps.DeleteFunc(unwanted, func(_ string, o *object) bool {
-		return !strings.HasPrefix(o.GetName(), p.instance+":") && o.GetName() != p.instance+"-tenants"
-	})
 
-	a := &applier{client: client, dryRun: dryRun, installed: installed, namespaces: namespaces, stateNamespace: p.stateNamespace}
+	a := &applier{Survey: s, dryRun: dryRun}
+	if p.mark != nil {
+		a.each(ctx, []*object{p.mark}, a.createIfMissing)
+	}
 	for _, phase := range [][]*object{missing, roles, rest} {
 		a.each(ctx, phase, a.put)
 	}
-	a.each(ctx, slices.Collect(maps.Values(unwanted)), a.remove)
+	a.each(ctx, slices.Collect(maps.Values(s.unwanted)), a.remove)
 	// The digest vouches for all the rest, so it is written last, and only if true.
 	for _, o := range own {
 		if len(a.failures) > 0 && o.GetKind() == "ClusterRole" {
-			o.SetAnnotations(map[string]string{authz.DigestAnnotation: "incomplete"})
+			annotate(o, authz.DigestAnnotation, "incomplete")
 		}
 		a.each(ctx, []*object{o}, a.put)
 	}
@@ -125,14 +115,10 @@ func (p *Plan) Apply(ctx context.Context, client *kube.Client, dryRun bool) ([]C
 }
 
 type applier struct {
-	client     *kube.Client
-	dryRun     bool
-	installed  map[string]*object
-	namespaces map[string]*object
-	// stateNamespace is never passed over, since Gatehouse cannot run without it.
-	stateNamespace string
-	changes        []Change
-	failures       []error
+	*Survey
+	dryRun   bool
+	changes  []Change
+	failures []error
 }
 
 func (a *applier) each(ctx context.Context, objects []*object, do func(context.Context, *object) (Action, error)) {
@@ -161,7 +147,8 @@ func (a *applier) each(ctx context.Context, objects []*object, do func(context.C
 // put writes an object, unless that is impossible because its namespace is
 // terminating. What is still there is kept up to date, since it still grants access.
 func (a *applier) put(ctx context.Context, wanted *object) (Action, error) {
-	if wanted.GetNamespace() == a.stateNamespace {
+	if wanted.GetNamespace() == a.plan.stateNamespace {
+		// Gatehouse cannot run without it.
 		return a.write(ctx, wanted)
 	}
 	namespace := a.namespaces[describe(namespaceObject(wanted.GetNamespace()))]
@@ -208,6 +195,14 @@ func (a *applier) create(ctx context.Context, o *object) (err error) {
 		_, err = kube.Apply(ctx, a.client, pathOf(o), nil, o)
 	}
 	return err
+}
+
+func (a *applier) createIfMissing(ctx context.Context, o *object) (Action, error) {
+	_, err := kube.Get[object](ctx, a.client, pathOf(o), nil)
+	if apierrors.IsNotFound(err) {
+		return Created, a.create(ctx, o)
+	}
+	return Unchanged, err
 }
 
 func (a *applier) remove(ctx context.Context, o *object) (Action, error) {

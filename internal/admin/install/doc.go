@@ -4,5 +4,6 @@
 //
 // It trusts the client that it is given, which is an administrator's for
 // every write, and stores nothing of that credential. It deletes only objects
-// that carry its instance's label and name, and never a namespace.
+// that carry its instance's label and name, and never a namespace. A Target
+// and a Survey let a command check the cluster and the removals beforehand.
 package install

@@ -1,7 +1,6 @@
 package install
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -19,6 +18,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/files/atomicfile"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
 )
@@ -37,6 +37,7 @@ type Upstream struct {
 
 // OpenUpstream reads the kubeconfig at path, or starts one with the address
 // and the trust of the administrator's connection and nothing else of it.
+// The caller has checked that both are for one cluster.
 func OpenUpstream(path string, admin *rest.Config) (*Upstream, error) {
 	file, err := kubeconfig.Load(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -51,10 +52,6 @@ func OpenUpstream(path string, admin *rest.Config) (*Upstream, error) {
 	cluster, user := file.Clusters[entryName], file.AuthInfos[entryName]
 	if file.CurrentContext != entryName || cluster == nil || user == nil {
 		return nil, fmt.Errorf("%s was not written by init, which will not replace it; move it away, or keep it and use `gatehouse apply`", path)
-	}
-	sameCA := len(admin.CAData) > 0 && bytes.Equal(cluster.CertificateAuthorityData, admin.CAData)
-	if cluster.Server != admin.Host && !sameCA {
-		return nil, fmt.Errorf("%s is for %s, but --kubeconfig is for %s; name the right kubeconfig, or delete that file to move to the other cluster", path, cluster.Server, admin.Host)
 	}
 	if cluster.Server == admin.Host && cluster.CertificateAuthority == "" {
 		cluster.CertificateAuthorityData = admin.CAData // the cluster's CA may have been rotated
@@ -108,6 +105,17 @@ func (u *Upstream) Renew(ctx context.Context, admin *kube.Client, names config.R
 		return fmt.Errorf("%s does not accept the new credential: %w; name a kubeconfig that reaches the apiserver itself, since a proxy that ends TLS drops certificates, or use --credential serviceaccount", connection.Host, cmp.Or(refusal, err))
 	}
 	return nil
+}
+
+// Expiry returns the end of the renewed credential, and whether the cluster
+// gave much less than was asked for. A token has no end.
+func (u *Upstream) Expiry() (end time.Time, shortened bool) {
+	chain, err := pemfile.Certificates(u.file.AuthInfos[entryName].ClientCertificateData)
+	if err != nil {
+		return time.Time{}, false
+	}
+	end = chain[0].NotAfter
+	return end, time.Until(end) < certificateLifetime*9/10
 }
 
 // Save writes the renewed kubeconfig, for its owner alone. Of a service

@@ -34,10 +34,11 @@ func CAFile(spec config.GatewaySpec) string {
 	return filepath.Join(spec.State.Dir, "ca.crt")
 }
 
-// Open returns the source of the serving certificate.
-func Open(ctx context.Context, spec config.GatewaySpec, store state.Store, logger *slog.Logger) (certs.Source, error) {
+// Open returns the source of the serving certificate. The listener for ACME's
+// HTTP challenges, if there is one, goes through wrap.
+func Open(ctx context.Context, spec config.GatewaySpec, store state.Store, wrap func(net.Listener) net.Listener, logger *slog.Logger) (certs.Source, error) {
 	if !spec.OwnCA() {
-		return fromOthers(spec, store, logger)
+		return fromOthers(spec, store, wrap, logger)
 	}
 	own := &ownCertificate{spec: spec, store: store, logger: logger}
 	if spec.State.Dir == "" {
@@ -50,19 +51,19 @@ func Open(ctx context.Context, spec config.GatewaySpec, store state.Store, logge
 // Check reads and validates the files that spec.TLS names.
 func Check(spec config.GatewaySpec) (err error) {
 	if !spec.OwnCA() {
-		_, err = fromOthers(spec, nil, nil)
+		_, err = fromOthers(spec, nil, nil, nil)
 	}
 	return err
 }
 
-func fromOthers(spec config.GatewaySpec, store state.Store, logger *slog.Logger) (_ certs.Source, err error) {
+func fromOthers(spec config.GatewaySpec, store state.Store, wrap func(net.Listener) net.Listener, logger *slog.Logger) (_ certs.Source, err error) {
 	acme := spec.TLS.ACME
 	if acme == nil {
 		return certs.OpenFiles(spec.TLS.CertFile, spec.TLS.KeyFile, logger)
 	}
 	options := certs.ACMEOptions{
 		Directory: acme.Directory, Email: acme.Email, Names: spec.CertificateNames(),
-		HTTPListen: acme.HTTPListen, TLSListen: spec.Listen, Storage: store, Logger: logger,
+		HTTPListen: acme.HTTPListen, WrapHTTPListener: wrap, TLSListen: spec.Listen, Storage: store, Logger: logger,
 	}
 	if acme.CAFile != "" {
 		if options.Roots, err = certs.ReadPool(acme.CAFile); err != nil {

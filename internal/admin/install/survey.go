@@ -1,0 +1,81 @@
+package install
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/kube"
+)
+
+// Survey is a plan set beside what one cluster holds, so that a command can
+// judge what would be removed before anything is.
+type Survey struct {
+	plan       *Plan
+	client     *kube.Client
+	installed  map[string]*object
+	namespaces map[string]*object
+	unwanted   map[string]*object
+}
+
+// Survey reads the instance's objects, and changes nothing.
+func (p *Plan) Survey(ctx context.Context, client *kube.Client) (*Survey, error) {
+	installed, err := list(ctx, client, authz.InstanceLabel+"="+p.instance, managedCollections()...)
+	if err != nil {
+		return nil, err
+	}
+	namespaces, err := list(ctx, client, "", "/api/v1/namespaces")
+	if err != nil {
+		return nil, err
+	}
+	unwanted := maps.Clone(installed)
+	for _, o := range p.objects {
+		delete(unwanted, describe(o))
+	}
+	// The label alone could have been copied along with an object.
+	maps.DeleteFunc(unwanted, func(_ string, o *object) bool {
+		return !strings.HasPrefix(o.GetName(), p.instance+":") && o.GetName() != p.instance+"-tenants"
+	})
+	return &Survey{plan: p, client: client, installed: installed, namespaces: namespaces, unwanted: unwanted}, nil
+}
+
+// Prunes reports whether Apply would delete anything.
+func (s *Survey) Prunes() bool { return len(s.unwanted) > 0 }
+
+// Tenants divides the tenants that have objects in the cluster by whether the
+// configuration has them. A passthrough tenant has no objects of its own.
+func (s *Survey) Tenants() (kept, removed []string) {
+	found := map[string]bool{}
+	for _, o := range s.installed {
+		if rest, ok := strings.CutPrefix(o.GetName(), s.plan.instance+":tenant:"); ok {
+			name, _, _ := strings.Cut(rest, ":")
+			found[name] = true
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		if slices.Contains(s.plan.tenants, name) {
+			kept = append(kept, name)
+		} else {
+			removed = append(removed, name)
+		}
+	}
+	return kept, removed
+}
+
+// RemovesLastTenant reports whether the cluster has tenants, passthrough ones
+// included, and the configuration has none.
+func (s *Survey) RemovesLastTenant() bool {
+	sharedByAllTenants := "ClusterRole " + s.plan.instance + ":apiservices"
+	return len(s.plan.tenants) == 0 && s.installed[sharedByAllTenants] != nil
+}
+
+// InstalledFor returns the publicURL of the Gateway that was last applied, if it had one.
+func (s *Survey) InstalledFor() string {
+	own := s.installed["ClusterRole "+ownName(s.plan.instance)]
+	if own == nil {
+		return ""
+	}
+	return own.GetAnnotations()[publicURLAnnotation]
+}
