@@ -77,6 +77,7 @@ func (f Files) Load() (*Config, error) {
 
 	// Even with a kubeconfig of its own, the namespace may be in this cluster.
 	c.Documents.StateNamespace = c.Gateway.Spec.State.Namespace
+	c.Documents.UpstreamUser = c.Gateway.Spec.RBAC.upstreamUser()
 	c.Documents.OptionalGuards = c.Gateway.Spec.Guards
 	c.Documents.Position = c.Gateway.Spec.Position
 	policy, err := authz.Compile(c.Documents)
@@ -94,7 +95,7 @@ func (f Files) Load() (*Config, error) {
 
 // Warnings lists what is valid but deserves a second look.
 func (c *Config) Warnings() []string {
-	return slices.Concat(c.warnings, c.Policy.Warnings())
+	return slices.Concat(c.warnings, c.Policy.Warnings(), c.unmatchedMembers())
 }
 
 // SourceNames lists the sources that members may name.

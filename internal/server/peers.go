@@ -24,7 +24,7 @@ type sharedListener struct {
 func (s *server) shareConnections(api *http.Server, gated net.Listener) net.Listener {
 	sometimes := rate.Sometimes{Interval: 10 * time.Second}
 	connections := &share.Connections{
-		Limit: func() int { return s.current.Load().admission.connections },
+		Limit: func() int { return min(s.current.Load().admission.connections, shareDescriptors().api) },
 		Refused: func(who string) {
 			s.metrics.refusedConnections.Inc()
 			sometimes.Do(func() {

@@ -49,6 +49,7 @@ type server struct {
 	certificate certs.Source
 	sources     *sources.Manager
 	proxy       *proxy.Proxy
+	refusals    *refusals
 	auditFile   *audit.File
 
 	current      atomic.Pointer[snapshot]
@@ -97,6 +98,7 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 		return fmt.Errorf("%s: upstream: %w", spec.Position.At("upstream"), err)
 	}
 	s.kube = client
+	s.refusals = newRefusals(connection)
 	if s.store, err = s.openState(ctx, spec); err != nil {
 		return fmt.Errorf("%s: state: %w", spec.Position.At("state"), err)
 	}
@@ -117,7 +119,7 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 		Changed: func() { s.proxy.Recheck() },
 	})
 	s.proxy, err = proxy.New(proxy.Options{
-		Transport: connection, Audit: auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.sources,
+		Transport: s.refusals, Audit: auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.sources,
 	})
 	return err
 }
@@ -182,7 +184,8 @@ func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
 	}
 	api := newHTTPServer(http.HandlerFunc(s.serveAPI), spec.Limits, s.Logger)
 	api.TLSConfig = tlsConfig(s.certificate.GetCertificate, spec.TLS, func() bool { return s.current.Load().clientCerts })
-	group.Go(func() error { return unlessClosed(api.ServeTLS(s.guard(listener), "", "")) })
+	shared := s.shareConnections(api, s.guard(listener))
+	group.Go(func() error { return unlessClosed(api.ServeTLS(shared, "", "")) })
 	if shares := shareDescriptors(); shares.api < spec.Limits.Connections {
 		s.Logger.Warn("too few file descriptors for limits.connections; raise the limit on open files", "open_files", shares.limit, "connections", shares.api)
 	}
