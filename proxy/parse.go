@@ -5,7 +5,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"unicode"
 
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metascheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
@@ -23,8 +22,11 @@ import (
 // changes it.
 var requestInfo = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
-// parse works out what is asked for, exactly as the apiserver will, and
-// refuses whatever the two or anything between them could read differently.
+// maxParameters is where net/url stops reading a query, in the versions that have a limit.
+const maxParameters = 10000
+
+// parse works out what is asked for, exactly as the apiserver will. It gives the
+// URL a form that every parser reads alike, and refuses one that has no such form.
 func (x *exchange) parse() error {
 	in := x.in
 	x.url = url.URL{Path: in.URL.Path, RawPath: in.URL.RawPath, RawQuery: in.URL.RawQuery}
@@ -45,7 +47,7 @@ func (x *exchange) parse() error {
 		x.request = authz.Request{
 			Verb: info.Verb, APIGroup: info.APIGroup, APIVersion: info.APIVersion,
 			Resource: info.Resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name,
-			MayCreate: in.Method == http.MethodPut || in.Method == http.MethodPatch && isApply(in.Header.Get("Content-Type")),
+			MayCreate: in.Method == http.MethodPut || (in.Method == http.MethodPatch && isApply(in.Header.Get("Content-Type"))),
 		}
 		x.record.Verb = info.Verb
 		x.record.Object = audit.ObjectRef{
@@ -55,6 +57,10 @@ func (x *exchange) parse() error {
 	}
 	if err := x.checkURL(info); err != nil {
 		return err
+	}
+	if !x.proxies() {
+		x.url.RawPath = "" // so that the path is encoded afresh
+		x.url.RawQuery = canonicalQuery(x.url.RawQuery)
 	}
 	return x.parseUpgrade()
 }
@@ -95,28 +101,40 @@ func (x *exchange) checkURL(info *request.RequestInfo) error {
 		var segment string
 		segment, rest, _ = strings.Cut(rest, "/")
 		decoded, err := url.PathUnescape(segment)
-		if err != nil || decoded == "" || decoded == "." || decoded == ".." ||
-			strings.ContainsFunc(decoded, func(r rune) bool { return r == '/' || r == '\\' || unicode.IsControl(r) }) {
-			return wire.Refuse(http.StatusBadRequest, "the path is ambiguous; remove its empty and dot segments, encoded slashes and control characters")
+		if err != nil || decoded == "" || decoded == "." || decoded == ".." || strings.Contains(decoded, "/") {
+			return wire.Refuse(http.StatusBadRequest, "the path is ambiguous; remove its empty and dot segments and its encoded slashes")
 		}
 	}
 
 	switch {
+	case strings.Count(x.url.RawQuery, "&") >= maxParameters:
+		return wire.Refuse(http.StatusBadRequest, "the query has more than %d parameters; send fewer", maxParameters)
 	case !info.IsResourceRequest:
-	case info.Verb == "proxy" || info.Verb == "watch" && (x.in.Method != http.MethodGet || info.Subresource != ""):
+	case info.Verb == "proxy", info.Verb == "watch" && (x.in.Method != http.MethodGet || info.Subresource != ""):
 		return wire.Refuse(http.StatusBadRequest, "the path starts with an old-style verb that does not fit the request; put the resource first")
 	case info.Verb == "list" && x.in.Method != http.MethodGet:
 		return wire.Refuse(http.StatusMethodNotAllowed, "a collection is read with GET")
 	case info.Name == "" && (info.Verb == "update" || info.Verb == "patch"), info.Name != "" && info.Verb == "create" && info.Subresource == "":
 		return wire.Refuse(http.StatusMethodNotAllowed, "POST goes to a collection, and PUT and PATCH to one object")
 	}
-	if x.url.RawQuery != "" && !x.proxies() {
-		// The apiserver drops the pairs that it cannot parse; others might not.
-		if _, err := url.ParseQuery(x.url.RawQuery); err != nil || strings.ContainsAny(x.url.RawQuery, "# ") {
-			return wire.Refuse(http.StatusBadRequest, "the query is ambiguous; percent-encode its semicolons, spaces, # and %% signs")
+	return nil
+}
+
+// canonicalQuery drops the pairs that the apiserver would, since it cannot parse
+// them, and escapes what a server in between could take for the query's end.
+func canonicalQuery(query string) string {
+	if !strings.ContainsAny(query, ";%# ") {
+		return query
+	}
+	var kept []string
+	for pair := range strings.SplitSeq(query, "&") {
+		if _, err := url.ParseQuery(pair); err == nil {
+			kept = append(kept, pair)
 		}
 	}
-	return nil
+	query = strings.Join(kept, "&")
+	query = strings.ReplaceAll(query, "#", "%23")
+	return strings.ReplaceAll(query, " ", "%20")
 }
 
 // proxies reports whether the request is for whatever listens in a pod,
@@ -131,11 +149,14 @@ func (x *exchange) parseUpgrade() error {
 	if len(protocols) == 0 || !slices.ContainsFunc(wire.Tokens(x.in.Header["Connection"]), func(token string) bool { return strings.EqualFold(token, "upgrade") }) {
 		return nil
 	}
+	subresource := x.request.Subresource
+	ordinary := x.request.Verb != "watch" && (subresource == "" || subresource == "status" || subresource == "scale")
+	known := strings.EqualFold(protocols[0], "websocket") || strings.EqualFold(protocols[0], "SPDY/3.1")
 	switch {
-	case len(protocols) > 1 || !strings.EqualFold(protocols[0], "websocket") && !strings.EqualFold(protocols[0], "SPDY/3.1"):
+	case ordinary, strings.EqualFold(protocols[0], "h2c"):
+		return nil // a server may pass over the offer, as the apiserver does
+	case len(protocols) > 1 || !known:
 		return wire.Refuse(http.StatusBadRequest, "a connection can be upgraded only to websocket or SPDY/3.1")
-	case x.request.Verb != "watch" && (x.request.Subresource == "" || x.request.Subresource == "status" || x.request.Subresource == "scale"):
-		return wire.Refuse(http.StatusBadRequest, "only a watch, or a subresource such as exec, can upgrade its connection")
 	case x.in.ContentLength != 0:
 		return wire.Refuse(http.StatusBadRequest, "a request to upgrade cannot have a body")
 	}
@@ -146,7 +167,7 @@ func (x *exchange) parseUpgrade() error {
 // streaming reports whether the response may stay open for as long as it likes.
 func (x *exchange) streaming() bool {
 	return x.request.Verb == "watch" || x.upgrade != "" || x.proxies() || x.request.RunsCommands() ||
-		x.request.Subresource == "log" && x.request.Verb == "get"
+		(x.request.Subresource == "log" && x.request.Verb == "get")
 }
 
 // recordedURI leaves out the values of parameters in which clients are known

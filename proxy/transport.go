@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -51,6 +52,11 @@ func (x *exchange) send(ctx context.Context, call wire.Call) (*http.Response, er
 			header[key] = []string{value}
 		}
 	}
+	for _, key := range [...]string{"Kubectl-Command", "Kubectl-Session", "Traceparent", "Tracestate"} {
+		if values := x.in.Header[key]; values != nil {
+			header[key] = values
+		}
+	}
 	as := x.upstream(call.As)
 	if call.Lookup && call.As.Passthrough() {
 		as = authz.Upstream{User: authz.PassthroughLookupUser}
@@ -82,7 +88,7 @@ func (x *exchange) roundTrip(r *http.Request) (*http.Response, error) {
 			Because(errors.New("the upstream credential got 401; `gatehouse check --live` says why"))
 	case code == http.StatusSwitchingProtocols && (x.upgrade == "" || !strings.EqualFold(response.Header.Get("Upgrade"), x.upgrade)):
 		refusal = wire.Refuse(http.StatusBadGateway, "the apiserver switched to a protocol that was not asked for")
-	case code/100 == 3 && response.Header["Location"] != nil && !x.keepRedirectLocal(response.Header):
+	case code/100 == 3 && response.Header["Location"] != nil && !x.keepRedirectLocal(response):
 		// client-go would follow it, and take the caller's token along.
 		refusal = wire.Refuse(http.StatusBadGateway, "the upstream redirected to another origin, which Gatehouse does not pass on")
 	default:
@@ -94,24 +100,50 @@ func (x *exchange) roundTrip(r *http.Request) (*http.Response, error) {
 
 func (x *exchange) unreachable(r *http.Request, cause error) error {
 	// Of a collection's deletes, some may have landed before this one failed.
-	harmless := (r.Method == http.MethodGet && !x.request.RunsCommands() && !x.proxies() || transport.NotSent(cause)) && x.request.Verb != "deletecollection"
+	onlyReads := r.Method == http.MethodGet && !x.request.RunsCommands() && !x.proxies()
+	harmless := (onlyReads || transport.NotSent(cause)) && x.request.Verb != "deletecollection"
 	if harmless && (r.Method != http.MethodGet || x.in.Method == http.MethodGet) {
 		return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot reach the apiserver; try again").Because(cause).Retryable()
 	}
 	return wire.Refuse(http.StatusServiceUnavailable, "the connection to the apiserver failed, so the request may or may not have taken effect; check before sending it again").Because(cause)
 }
 
-// keepRedirectLocal reports whether the redirect stays on Gatehouse, and puts
-// the public path prefix back on it.
-func (x *exchange) keepRedirectLocal(header http.Header) bool {
-	location := header.Get("Location")
+// keepRedirectLocal reports whether the redirect stays on Gatehouse, and gives
+// it Gatehouse's address and public path prefix in place of the apiserver's.
+func (x *exchange) keepRedirectLocal(response *http.Response) bool {
+	location := response.Header.Get("Location")
 	target, err := url.Parse(location)
-	if err != nil || len(header["Location"]) > 1 || target.Scheme != "" || target.Host != "" ||
-		strings.HasPrefix(location, "//") || strings.Contains(location, `\`) {
+	if err != nil || len(response.Header["Location"]) > 1 || target.User != nil || strings.Contains(location, `\`) {
 		return false
 	}
-	if strings.HasPrefix(location, "/") {
-		header.Set("Location", x.snapshot.PathPrefix+location)
+	relative := target.Scheme == "" && !strings.HasPrefix(location, "//")
+	switch {
+	case relative:
+		if strings.HasPrefix(location, "/") {
+			response.Header.Set("Location", x.snapshot.PathPrefix+location)
+		}
+		return true
+	case target.Host == "" || strings.HasPrefix(target.Path, "//"):
+		return false
+	case namesUpstream(target, response):
+		// A pod builds this from the Host that the apiserver was asked for.
+		target.Scheme, target.Host, target.Path = "", "", cmp.Or(target.Path, "/")
+		response.Header.Set("Location", x.ownOrigin()+x.snapshot.PathPrefix+target.String())
+		return true
 	}
-	return true
+	return target.Scheme == "https" && strings.EqualFold(target.Host, x.in.Host)
+}
+
+func namesUpstream(target *url.URL, response *http.Response) bool {
+	web := target.Scheme == "https" || target.Scheme == "http" || target.Scheme == ""
+	return web && response.Request != nil && strings.EqualFold(target.Host, response.Request.URL.Host)
+}
+
+// ownOrigin returns the origin that the caller used. Behind a gateway, which may
+// have changed Host, it is empty, and the client resolves the path by itself.
+func (x *exchange) ownOrigin() string {
+	if x.in.TLS == nil || x.in.Host == "" || x.in.Header["X-Forwarded-For"] != nil {
+		return ""
+	}
+	return "https://" + x.in.Host
 }

@@ -84,7 +84,8 @@ func (t *Transport) NotAfter() time.Time {
 
 // RoundTrip sends a request to a healthy server, whatever scheme and host its
 // URL has. A request with an Upgrade header goes over a new HTTP/1.1
-// connection. It neither compresses nor follows redirects.
+// connection. It neither compresses nor follows redirects; the Request of a
+// redirect has the URL at the server that gave it.
 //
 // A request that a server certainly did not process is sent again, if it has
 // no body or has GetBody. So is a plain read whose connection failed.
@@ -96,12 +97,17 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 			return nil, trip.fail(err)
 		}
 		server := s.fleet.pick(trip.failed)
-		response, outcome, err := server.send(trip.outgoing(server.address, s.authorization))
+		outgoing := trip.outgoing(server.address, s.authorization)
+		response, outcome, err := server.send(outgoing)
 		if err == nil {
 			if response.StatusCode == http.StatusUnauthorized {
 				t.rejected.Store(true)
 			}
 			response.Request = request
+			if response.StatusCode/100 == 3 {
+				response.Request = request.WithContext(request.Context())
+				response.Request.URL = outgoing.URL
+			}
 			return response, nil
 		}
 		if outcome == unreachable && request.Context().Err() == nil && len(s.fleet.servers) > 1 {
