@@ -26,7 +26,7 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(newTokenCommand(), newRevokeCommand(), newUnrevokeCommand())
-	root.AddCommand(newLoginCommand(), newLogoutCommand(), newCredentialCommand(), newEnrollCommand())
+	root.AddCommand(newLoginCommand(), newLogoutCommand(), newCredentialCommand(), newEnrollCommand(), newInviteCommand())
 	root.AddCommand(newInitCommand(), newServeCommand(), newCheckCommand(), newManifestsCommand(), newApplyCommand())
 	root.AddCommand(newExplainCommand(), newProfileCommand(), newCACommand(), newStateCommand(), newVersionCommand())
 	for _, cmd := range root.Commands() {
