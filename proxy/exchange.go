@@ -49,7 +49,9 @@ type exchange struct {
 	// as is whom a passthrough member asked to impersonate.
 	as       *authz.Upstream
 	decision authz.Decision
-	grant    *authz.Grant
+	// refusedTenants are the passthrough tenants that the decision leaves out.
+	refusedTenants []string
+	grant          *authz.Grant
 
 	// connection is nil behind an embedder's listener.
 	connection *share.Connection

@@ -90,6 +90,7 @@ type Proxy struct {
 	tenants   tenantUsage
 	failures  *failureLimiter
 	streams   *streamSet
+	ownUser   ownUser
 	quotas    quotas
 	held      share.Pool
 	pressure  *pressure

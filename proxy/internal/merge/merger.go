@@ -3,6 +3,7 @@ package merge
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -10,13 +11,17 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
+
+var errMayHaveMoved = errors.New("an object left the labels of one of the caller's rules, and may have those of another")
 
 // merger writes several slices' events in the order in which they arrive.
 type merger struct {
 	out            eventWriter
 	trail          *trail
+	slices         []authz.Slice
 	wantsBookmarks bool
 	// fromState says that the watch starts from no version, so that each
 	// slice's first bookmark may be a closing one.
@@ -105,6 +110,11 @@ func (g *merger) handle(e sliceEvent) error {
 	if e.kind == watch.Error {
 		g.expired = e.expired()
 		return g.out.send(e.frame)
+	}
+	// The other slice may already have reported the object as added.
+	if e.kind == watch.Deleted && g.slices[e.slice].Movable {
+		g.expired = true
+		return errMayHaveMoved
 	}
 	if e.kind == watch.Bookmark || g.positions[e.slice] != 0 {
 		g.positions[e.slice] = max(g.positions[e.slice], e.version)

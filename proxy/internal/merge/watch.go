@@ -57,7 +57,7 @@ func (m *Memory) Watch(ctx context.Context, w http.ResponseWriter, r *Read) erro
 		m.listed(r, 0)
 		err = out.relay(responses[0].Body)
 	} else {
-		g := &merger{out: out, positions: positions, trail: m.watching(r, from, positions), bookmarks: make([]event, len(positions))}
+		g := &merger{out: out, slices: r.Slices, positions: positions, trail: m.watching(r, from, positions), bookmarks: make([]event, len(positions))}
 		g.wantsBookmarks, g.fromState = r.flag("allowWatchBookmarks"), from == 0
 		g.initial = g.wantsBookmarks && r.flag("sendInitialEvents")
 		err = g.run(upstream, cancel, responses)
@@ -67,6 +67,9 @@ func (m *Memory) Watch(ctx context.Context, w http.ResponseWriter, r *Read) erro
 	}
 	if errors.Is(context.Cause(ctx), ErrSlicesChanged) {
 		return out.refuse(gone("%v", ErrSlicesChanged))
+	}
+	if errors.Is(err, errMayHaveMoved) {
+		return out.refuse(gone("%v", err))
 	}
 	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
 		return errors.Join(out.refuse(refusal), err)
