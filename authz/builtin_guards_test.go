@@ -28,13 +28,15 @@ func TestEscapesGuard(t *testing.T) {
 // The tests below cover each place and verb. Every check's own cases are in
 // test/e2e/testdata/guards.
 
-func TestGuardsOfControllersCoverEveryWrite(t *testing.T) {
-	const cta, infrastructure = "clustertriggerauthentications.keda.sh -/queue", ".infrastructure.cluster.x-k8s.io"
+func TestKEDAGuardOnReferencesToSharedCredentials(t *testing.T) {
+	const cta = "clustertriggerauthentications.keda.sh -/queue"
 	const shared = "spec: {triggers: [{authenticationRef: {kind: ClusterTriggerAuthentication, name: billing}}]}"
-	runBuiltinCases(t, "everything", "", slices.Concat(
-		requestCases("the administrator's to write", "update "+cta, "patch "+cta,
-			"patch awsclusterroleidentities"+infrastructure+" -/team", "update awsclusterstaticidentities"+infrastructure+" -/x"),
-		[]builtinCase{{request: "update scaledobjects.keda.sh/status", object: shared, refusal: "kedaClusterAuthentications"}}))
+	runBuiltinCases(t, "everything", "", []builtinCase{
+		{request: "update " + cta, refusal: "the administrator's to write"},
+		{request: "patch " + cta, refusal: "the administrator's to write"},
+		{request: "patch scaledjobs.keda.sh", object: shared, refusal: "kedaClusterAuthentications"},
+		{request: "update scaledobjects.keda.sh/status", object: shared, refusal: "kedaClusterAuthentications"},
+	})
 }
 
 const triggerAuthentications = "triggerauthentications.keda.sh"

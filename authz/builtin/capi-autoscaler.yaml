@@ -36,7 +36,8 @@ spec:
           message: *only
     # Scaling from zero reads a node's capacity from the infrastructure
     # template. Templates carry no label, so all in the namespace are readable.
-    - apiGroups: [infrastructure.cluster.x-k8s.io]
+    # One template that it may not list stops the autoscaler for every node group.
+    - apiGroups: [infrastructure.cluster.x-k8s.io, vmware.infrastructure.cluster.x-k8s.io]
       resources: ["*machinetemplates"]
       verbs: [get, list, watch]
     - apiGroups: [infrastructure.cluster.x-k8s.io]

@@ -23,7 +23,7 @@ spec:
       verbs: [get, list, watch]
       labels: &own {cluster.x-k8s.io/cluster-name: "${cluster}"}
     # Bootstrap configurations are left out: they hold join tokens.
-    - apiGroups: [controlplane.cluster.x-k8s.io, infrastructure.cluster.x-k8s.io]
+    - apiGroups: [controlplane.cluster.x-k8s.io, infrastructure.cluster.x-k8s.io, vmware.infrastructure.cluster.x-k8s.io]
       resources: ["*"]
       verbs: [get, list, watch]
       labels: *own
@@ -40,3 +40,13 @@ spec:
       resources: [secrets]
       verbs: [get]
       names: ["${kubeconfigFor}-kubeconfig"]
+    # Cluster API gives a binding its cluster's name.
+    - apiGroups: [addons.cluster.x-k8s.io]
+      resources: [clusterresourcesetbindings]
+      verbs: [get, list, watch]
+      names: ["${cluster}"]
+    # clusterctl reads each kind's contract version from its definition.
+    - apiGroups: [apiextensions.k8s.io]
+      resources: [customresourcedefinitions]
+      verbs: [get]
+      clusterScoped: true
