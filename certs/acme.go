@@ -63,7 +63,9 @@ type ACME struct {
 	logger  *slog.Logger
 	magic   *certmagic.Config
 	issuer  *certmagic.ACMEIssuer
-	current atomic.Pointer[tls.Certificate]
+	cache   *certmagic.Cache
+	record  *certificateRecord
+	current atomic.Pointer[certmagic.Certificate]
 	// consulted is set once the storage has said whether it holds a certificate.
 	consulted atomic.Bool
 	// lookups bounds the reads from storage that strangers can cause by posing as the CA.
@@ -76,15 +78,22 @@ func NewACME(options ACMEOptions) (*ACME, error) {
 		return nil, fmt.Errorf("ACME: %w", err)
 	}
 	a := &ACME{options: options, logger: orDiscard(options.Logger), lookups: make(chan struct{}, 4)}
-	// certmagic keeps the account and runs the orders. The certificate stays
-	// out of its cache and its three separate writes, which a crash can leave
-	// mismatched, so its maintenance loop has nothing to do.
-	cache := certmagic.NewCache(certmagic.CacheOptions{
+	a.record = newCertificateRecord(options)
+	a.cache = certmagic.NewCache(certmagic.CacheOptions{
 		GetConfigForCert: func(certmagic.Certificate) (*certmagic.Config, error) { return a.magic, nil },
-		Logger:           zap.NewNop(),
+		// certmagic renews early by this much, and by five times as much near the end.
+		RenewCheckInterval: 100 * time.Millisecond,
+		Logger:             zap.NewNop(),
 	})
-	cache.Stop()
-	a.magic = certmagic.New(cache, certmagic.Config{Storage: &magicStorage{storage: options.Storage}, Logger: zap.NewNop()})
+	a.cache.Stop() // maintain does its ticker's work
+	orders := &orderer{names: options.Names, record: a.record, answers: &answerLog{}, logger: a.logger}
+	a.magic = certmagic.New(a.cache, certmagic.Config{
+		Storage:             &magicStorage{storage: options.Storage, record: a.record},
+		DisableStorageCheck: true,
+		KeySource:           orders,
+		OCSP:                certmagic.OCSPConfig{DisableStapling: true},
+		Logger:              zap.NewNop(),
+	})
 	template := certmagic.ACMEIssuer{
 		CA:                      options.Directory,
 		TrustedRoots:            options.Roots,
@@ -92,13 +101,15 @@ func NewACME(options ACMEOptions) (*ACME, error) {
 		Agreed:                  true,
 		DisableHTTPChallenge:    options.HTTPListen == "",
 		DisableTLSALPNChallenge: options.HTTPListen != "",
-		Logger:                  zap.NewNop(),
+		Logger:                  zap.New(orders.answers),
 	}
 	if options.KeyID != "" {
 		template.ExternalAccount = &acme.EAB{KeyID: options.KeyID, MACKey: options.MACKey}
 	}
 	a.issuer = certmagic.NewACMEIssuer(a.magic, template)
-	a.magic.Issuers = []certmagic.Issuer{a.issuer}
+	a.issuer.TestCA = "" // or a failed order at Let's Encrypt is repeated at its staging CA
+	orders.issuer = a.issuer
+	a.magic.Issuers = []certmagic.Issuer{orders}
 	return a, nil
 }
 
@@ -141,7 +152,7 @@ func (a *ACME) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, err
 		}
 	}
 	if pair := a.current.Load(); pair != nil {
-		return pair, nil
+		return &pair.Certificate, nil
 	}
 	return nil, errors.New("the ACME CA has not issued a certificate yet")
 }
@@ -158,7 +169,7 @@ func (a *ACME) NotAfter() time.Time {
 // certificate, or the storage holds none and the CA's challenge has to get through.
 func (a *ACME) Ready() bool { return a.consulted.Load() }
 
-// Run implements Source. It serves a stored certificate without contacting the
+// Run implements Source. It serves a stored certificate without waiting for the
 // CA, and renews it after two thirds of its life, or earlier if the CA asks.
 func (a *ACME) Run(ctx context.Context) error {
 	address := a.options.TLSListen
@@ -193,7 +204,7 @@ func (a *ACME) Run(ctx context.Context) error {
 		return fmt.Errorf("ACME: TLS-ALPN challenges need the address of the open TLS listener, not %q", address)
 	}
 	a.issuer.ListenHost, a.issuer.AltHTTPPort, a.issuer.AltTLSALPNPort = host, port, port
-	(&renewal{ACME: a}).run(ctx)
+	a.maintain(ctx)
 	return nil
 }
 

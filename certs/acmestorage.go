@@ -18,15 +18,23 @@ const magicPrefix = "acme/certmagic/"
 // magicStorage presents a Storage as the tree of files that certmagic expects.
 type magicStorage struct {
 	storage Storage
+	record  *certificateRecord
 	mu      sync.Mutex
 	held    map[string]func()
 }
 
 func (m *magicStorage) Store(ctx context.Context, key string, value []byte) error {
+	if isCertificateFile(key) {
+		m.record.store(ctx, key, value)
+		return nil
+	}
 	return m.storage.Put(ctx, magicPrefix+key, value)
 }
 
 func (m *magicStorage) Load(ctx context.Context, key string) ([]byte, error) {
+	if isCertificateFile(key) {
+		return m.record.load(ctx, key)
+	}
 	return m.storage.Get(ctx, magicPrefix+key)
 }
 
@@ -45,12 +53,13 @@ func (m *magicStorage) Delete(ctx context.Context, key string) error {
 
 func (m *magicStorage) Exists(ctx context.Context, key string) bool {
 	_, err := m.Stat(ctx, key)
-	return err == nil
+	// An outage must not pass for a missing certificate, which certmagic would order again.
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (m *magicStorage) Stat(ctx context.Context, key string) (certmagic.KeyInfo, error) {
 	value, err := m.Load(ctx, key)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && !isCertificateFile(key) {
 		_, err = m.List(ctx, key, false)
 		return certmagic.KeyInfo{Key: key}, err
 	}
@@ -85,7 +94,12 @@ func (m *magicStorage) below(ctx context.Context, directory string) ([]string, e
 }
 
 func (m *magicStorage) Lock(ctx context.Context, name string) error {
-	unlock, err := m.storage.Lock(ctx, magicPrefix+name)
+	lock := magicPrefix + name
+	if strings.HasPrefix(name, "issue_cert_") {
+		// certmagic names this lock after whichever of the certificate's names it has at hand.
+		lock = m.record.key
+	}
+	unlock, err := m.storage.Lock(ctx, lock)
 	if err != nil {
 		return err
 	}
