@@ -126,6 +126,11 @@ func TestSystemdAcceptsTheUnitAndRatesItHardened(t *testing.T) {
 	if warnings := run(t, analyze, "verify", unit); strings.Contains(warnings, "gatehouse.service") {
 		t.Error(warnings)
 	}
+	rotation := filepath.Join(checkout, "deploy/systemd/gatehouse-logrotate")
+	testbed.Need(t, "logrotate", "logrotate")
+	if warnings := run(t, analyze, "verify", rotation+".timer", rotation+".service"); strings.Contains(warnings, "gatehouse-logrotate") {
+		t.Error(warnings)
+	}
 	run(t, analyze, "security", "--offline=true", "--threshold=16", unit)
 }
 

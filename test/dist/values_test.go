@@ -78,6 +78,18 @@ func TestDocumentedValuesGiveManifestsForGitOps(t *testing.T) {
 	if !strings.Contains(read(t, dir, "rbac.yaml"), "gatehouse:tenant:team-a") {
 		t.Error("the manifests lack the tenant")
 	}
+
+	// A cluster of its own has none of the namespaces, and nobody else's instance of that name.
+	cluster, err := testbed.StartCluster(t.TempDir())
+	testbed.Check(t, err)
+	t.Cleanup(cluster.Close)
+	cluster.Kubectl.Run("apply", "--server-side", "-f", filepath.Join(dir, "rbac.yaml")).OK(t)
+	const protection = `jsonpath={.metadata.annotations.argocd\.argoproj\.io/sync-options} {.metadata.annotations.kustomize\.toolkit\.fluxcd\.io/prune}`
+	for _, object := range []string{"namespace/team-a-dev", "namespace/gatehouse", "lease/gatehouse-state-gatehouse"} {
+		if got := cluster.Kubectl.Run("-n", "kube-public", "get", object, "-o", protection).OK(t); got != "Prune=false,Delete=false disabled" {
+			t.Errorf("%s is marked %q", object, got)
+		}
+	}
 }
 
 func TestChartRefusesMistakesAndNamesThem(t *testing.T) {

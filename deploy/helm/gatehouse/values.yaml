@@ -29,9 +29,13 @@ tenants: {}
 profiles: {}
 guards: {}
 
-# Further keys of the Gateway: trustedProxies, proxyProtocol, credentials,
-# streamGrace and limits.
+# Further keys of the Gateway: trustedProxies, proxyProtocol, guards,
+# credentials, streamGrace and limits.
 gateway: {}
+
+# The Gateway's rbac.concurrencyShares: the tenants' part of the apiserver's
+# seats. The default is 100.
+concurrencyShares: null
 
 # Public files beside the configuration, by name, such as a source's caFile.
 files: {}
@@ -52,6 +56,8 @@ tls:
     issuerRef: {}   # {kind: ClusterIssuer, name: corporate}
   # The Gateway's tls.acme. The CA must reach the Service as port 443 of each name.
   acme: {}
+  # Refuse TLS 1.2's CBC ciphers. Set it in a new installation.
+  aeadOnly: false
 
 upstream:
   # Connect with a client certificate, in place of the ServiceAccount's token.
@@ -88,7 +94,8 @@ service:
   port: 443
   annotations: {}
   # A watch across namespaces resumes without a new list only on the replica that served it.
-  sessionAffinity: ClientIP
+  # The default is ClientIP, but None for a LoadBalancer, since AWS refuses ClientIP.
+  sessionAffinity: ""
   # For NodePort and LoadBalancer. Local keeps the caller's address, which
   # affinity, audit records and the limit on failed logins go by.
   externalTrafficPolicy: Local
@@ -102,11 +109,12 @@ networkPolicy:
   metricsFrom:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
-  # DNS, then the apiserver, issuers and an ACME CA. The apiserver's port is the
-  # one in `kubectl get endpointslice kubernetes`, not its Service's.
+  # DNS, then the apiserver, issuers and an ACME CA. These are the pods' ports, not
+  # their Services': 5353 is OpenShift's DNS, and 5443 Karmada's apiserver.
+  # `kubectl get endpointslice kubernetes` shows the apiserver's.
   egress:
-    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
-    - ports: [{port: 443, protocol: TCP}, {port: 6443, protocol: TCP}, {port: 8443, protocol: TCP}]
+    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
+    - ports: [{port: 443, protocol: TCP}, {port: 5443, protocol: TCP}, {port: 6443, protocol: TCP}, {port: 8443, protocol: TCP}]
 
 monitoring:
   # For the ServiceMonitor and the PrometheusRule, so that Prometheus selects them.
@@ -123,6 +131,7 @@ monitoring:
   # For Grafana's sidecar: --set-file monitoring.dashboard=deploy/monitoring/dashboard.json
   dashboard: ""
 
+# GOMEMLIMIT is set to 90% of the memory limit, unless env has it.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 1Gi}

@@ -68,6 +68,26 @@ labels:
 {{- if not (or (include "gatehouse.tlsSecret" .) .Values.tls.acme) }}true{{ end -}}
 {{- end -}}
 
+{{/* Nine tenths of a memory quantity, in bytes. The rest is for what Go does not count. */}}
+{{- define "gatehouse.goMemoryLimit" -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $unit := regexFind "[A-Za-z]*$" (toString .) -}}
+{{- if not (hasKey $units $unit) -}}
+{{- fail (printf "resources.limits.memory is %v; write it with a unit such as Mi or Gi" .) -}}
+{{- end -}}
+{{- mulf (toString . | trimSuffix $unit) (get $units $unit) 0.9 | int64 -}}
+{{- end -}}
+
+{{- define "gatehouse.env" -}}
+{{- $env := .Values.env | default list -}}
+{{- $limit := dig "limits" "memory" "" (.Values.resources | default dict) -}}
+{{- range $env }}{{ if eq .name "GOMEMLIMIT" }}{{ $limit = "" }}{{ end }}{{ end -}}
+{{- if $limit -}}
+{{- $env = prepend $env (dict "name" "GOMEMLIMIT" "value" (include "gatehouse.goMemoryLimit" $limit)) -}}
+{{- end -}}
+{{- with $env }}{{ toYaml . }}{{ end -}}
+{{- end -}}
+
 {{/* The keys of the Gateway that a running Gatehouse does not reload. */}}
 {{- define "gatehouse.fixedSpec" -}}
 listen: ":8443"
@@ -80,6 +100,9 @@ upstream:
   kubeconfig: upstream.kubeconfig
 {{- end }}
 tls:
+{{- if .Values.tls.aeadOnly }}
+  aeadOnly: true
+{{- end }}
 {{- if include "gatehouse.tlsSecret" . }}
   certFile: /run/gatehouse/tls/tls.crt
   keyFile: /run/gatehouse/tls/tls.key
@@ -110,6 +133,9 @@ spec:
   {{- include "gatehouse.fixedSpec" . | nindent 2 }}
   rbac:
     instance: {{ $name | quote }}
+    {{- with .Values.concurrencyShares }}
+    concurrencyShares: {{ int . }}
+    {{- end }}
     {{- if include "gatehouse.upstreamSecret" . }}
     user: {{ .Values.upstream.clientCertificate.user | quote }}
     {{- else }}

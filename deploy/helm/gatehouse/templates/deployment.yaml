@@ -34,9 +34,9 @@ spec:
           command: [/usr/bin/gatehouse, serve, --config, /etc/gatehouse/gatehouse.yaml]
           # Commands run by kubectl exec find gatehouse.yaml here.
           workingDir: /etc/gatehouse
-          {{- with .Values.env }}
+          {{- with include "gatehouse.env" . }}
           env:
-            {{- toYaml . | nindent 12 }}
+            {{- . | nindent 12 }}
           {{- end }}
           ports:
             - {name: https, containerPort: 8443}

@@ -9,7 +9,7 @@ metadata:
 spec:
   {{- with .Values.service }}
   type: {{ .type }}
-  sessionAffinity: {{ .sessionAffinity }}
+  sessionAffinity: {{ .sessionAffinity | default (ternary "None" "ClientIP" (eq .type "LoadBalancer")) }}
   {{- if ne .type "ClusterIP" }}
   externalTrafficPolicy: {{ .externalTrafficPolicy }}
   {{- end }}
