@@ -258,3 +258,16 @@ func TestInitAsksOnlyForScopesThatTheIssuerListsAndCheckWarnsOfOthers(t *testing
 	}
 	wantTexts(t, n.run("sed -i 's/email, offline/email, groups, offline/' gatehouse.yaml; gatehouse check --live").Stdout, warning)
 }
+
+func TestTheManualsChangeFromACertificateToAServiceAccount(t *testing.T) {
+	t.Parallel()
+	n := newNewcomer(t)
+	n.init("").OK(t)
+	account := n.name + "-system/proxy"
+	n.run(`sed -i 's|^    user: .*|    serviceAccount: ` + account + `|' gatehouse.yaml
+		gatehouse apply --kubeconfig "$ADMIN" --service-account ` + account + `
+		gatehouse init --kubeconfig "$ADMIN"`).OK(t)
+	n.wantOwnCredential(t, "serviceaccount")
+	testbed.Check(t, bed.Cluster.SyncRBAC())
+	n.run("gatehouse check --live").OK(t)
+}

@@ -71,3 +71,14 @@ func TestALostStateDirectoryIsNamedAndReplacedOnlyOnCommand(t *testing.T) {
 	g.Run("state", "reset").OK(t)
 	testbed.Check(t, g.Start())
 }
+
+func TestServeLeavesAnotherCAsFileInTheStateDirectory(t *testing.T) {
+	t.Parallel()
+	g := bed.Gatehouse(t, testbed.GatehouseOptions{Spec: "{tls: null, state: {dir: .}}"})
+	kept, err := os.ReadFile(g.Path("ca.crt"))
+	testbed.Check(t, err)
+	if string(kept) != string(bed.CA.CertPEM) {
+		t.Error("the issuer's CA was overwritten")
+	}
+	wantTexts(t, g.Output(), "holds another CA")
+}

@@ -9,12 +9,14 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"gatehouse.dev/gatehouse/certs"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/files/atomicfile"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/files/textfile"
 	"gatehouse.dev/gatehouse/internal/state"
 )
@@ -137,7 +139,11 @@ func (o *ownCertificate) open(ctx context.Context) error {
 		return err
 	}
 	logger := o.logger.With("ca_pin", ca.Pin())
-	if file := CAFile(o.spec); file != "" {
+	switch file := CAFile(o.spec); {
+	case file == "":
+	case holdsAnotherCA(file):
+		o.logger.Warn("not copying Gatehouse's CA to a file that holds another CA; `gatehouse ca` prints it", "file", file)
+	default:
 		if err := atomicfile.Write(file, ca.PEM(), 0o644); err != nil {
 			return err
 		}
@@ -146,6 +152,16 @@ func (o *ownCertificate) open(ctx context.Context) error {
 	logger.Info("the certificate is from Gatehouse's own CA; clients need its pin or its file")
 	o.issued.Store(issued)
 	return nil
+}
+
+// holdsAnotherCA finds a file of the user's, in a state directory that also has other uses.
+func holdsAnotherCA(file string) bool {
+	plain, err := pemfile.Read(file)
+	if err != nil {
+		return false
+	}
+	roots, err := pemfile.Roots(plain)
+	return err == nil && !strings.HasPrefix(roots[0].Subject.CommonName, "Gatehouse serving CA ")
 }
 
 // Ready reports whether a source lets its replica take connections. It does not
