@@ -9,26 +9,35 @@ import (
 	"gatehouse.dev/gatehouse/internal/admin/install"
 )
 
+const (
+	driftInterval = time.Minute
+	// driftedInterval holds while there is a difference or no answer. It is also
+	// how often tenants' refused requests can bring a comparison forward.
+	driftedInterval = 10 * time.Second
+	driftTimeout    = 30 * time.Second
+)
+
 // watchDrift compares the installed RBAC with the configuration after each
-// reload and every minute, and more often while they differ.
+// reload, when the apiserver refuses a tenant, and at an interval.
 func (s *server) watchDrift(ctx context.Context) {
-	const timeout = 30 * time.Second
-	drifted, wait := false, time.Minute
+	drifted, wait := false, driftInterval
+	var lastRefusal time.Time
 	for {
+		refused := s.refusals.noted
+		if time.Since(lastRefusal) < driftedInterval {
+			refused, wait = nil, driftedInterval
+		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.reconfigured:
+		case <-refused:
+			lastRefusal = time.Now()
 		case <-time.After(wait):
 		}
-		current := s.current.Load()
-		attempt, cancel := context.WithTimeout(ctx, timeout)
-		_, differences, err := install.Drift(attempt, s.kube, current.spec, current.policy)
-		cancel()
-		wait = 10 * time.Second
-		if apierrors.IsForbidden(err) {
-			differences = []string{"Gatehouse's credential may not read ClusterRoles"}
-		} else if err != nil {
+		differences, err := s.findDrift(ctx)
+		wait = driftedInterval
+		if err != nil {
 			continue // an outage says nothing about drift
 		}
 		switch {
@@ -37,9 +46,28 @@ func (s *server) watchDrift(ctx context.Context) {
 		case len(differences) == 0 && drifted:
 			s.Logger.Info("the installed RBAC matches the configuration again")
 		}
-		if drifted = len(differences) > 0; !drifted {
-			wait = time.Minute
+		drifted = len(differences) > 0
+		if !drifted {
+			wait = driftInterval
 		}
 		setFlag(s.metrics.drift, drifted)
 	}
+}
+
+func (s *server) findDrift(ctx context.Context) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, driftTimeout)
+	defer cancel()
+	current := s.current.Load()
+	_, differences, err := install.Drift(ctx, s.kube, current.spec, current.policy)
+	if apierrors.IsForbidden(err) {
+		return []string{"Gatehouse's credential may not read ClusterRoles"}, nil
+	}
+	if err != nil || len(differences) > 0 {
+		return differences, err
+	}
+	differences, err = s.refusals.confirm(ctx, s.kube, current.policy)
+	if len(differences) > 0 {
+		return differences, nil
+	}
+	return nil, err
 }
