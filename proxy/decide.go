@@ -18,16 +18,20 @@ func (x *exchange) decide(now time.Time) error {
 	}
 	req := &x.request
 	req.Impersonating = asksToImpersonate(x.in.Header)
+	var err error
 	if req.NeedsScope() {
-		var err error
-		if req.Scope, err = x.scope(req); errors.Is(err, cluster.ErrNoResource) {
+		req.Scope, err = x.scope(req)
+		if errors.Is(err, cluster.ErrNoResource) {
 			return wire.Refuse(http.StatusNotFound, "the server could not find the requested resource")
 		} else if err != nil {
 			return err
 		}
 	}
 
-	x.decision = x.snapshot.Policy.Decide(x.caller, *req, now)
+	x.decision, x.refusedTenants, err = x.settle(req, now)
+	if err != nil {
+		return err
+	}
 	if x.decision.Verdict != authz.Allow {
 		return &wire.Refusal{
 			Code: http.StatusForbidden, Message: x.decision.Reason,

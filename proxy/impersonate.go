@@ -39,11 +39,15 @@ func (x *exchange) reviewImpersonation() error {
 		return nil
 	}
 	target, needs, why := impersonationTarget(x.in.Header)
+	var err error
 	if why == "" {
-		var err error
-		if why, err = x.unmetNeed(needs); err != nil {
-			return err
-		}
+		why, err = x.ownUserRefusal(target.User)
+	}
+	if why == "" && err == nil {
+		why, err = x.unmetNeed(needs)
+	}
+	if err != nil {
+		return err
 	}
 	if why != "" {
 		return wire.Refuse(http.StatusForbidden, "%s", authz.Denial(x.caller, x.request, why))

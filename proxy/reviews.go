@@ -76,10 +76,10 @@ func (x *exchange) reviewAccess(spec authorizationv1.SelfSubjectAccessReviewSpec
 	if err != nil {
 		return status, err
 	}
-	d := x.snapshot.Policy.Decide(x.caller, req, x.record.Received)
+	d, _, err := x.settle(&req, x.record.Received)
 	if d.Verdict != authz.Allow {
 		status.Reason = d.Reason
-		return status, nil
+		return status, err
 	}
 
 	parts := d.Slices

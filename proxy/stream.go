@@ -3,21 +3,29 @@ package proxy
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/proxy/internal/checked"
 	"gatehouse.dev/gatehouse/proxy/internal/merge"
 )
 
 // farewellTimeout is how long an ended stream may take to write its last bytes.
 const farewellTimeout = time.Second
 
+// runAgain is the remedy for a stream whose caller may well still have access.
+const runAgain = "run the command again"
+
 // ending is why Gatehouse ended a stream. It goes into the audit record.
 type ending struct {
 	reason string
+	// code and remedy are for a person, and may be unset.
+	code   int
+	remedy string
 	// cause is merge.ErrSlicesChanged if the client has to list again.
 	cause error
 }
@@ -25,21 +33,44 @@ type ending struct {
 func (e *ending) Error() string { return e.reason }
 func (e *ending) Unwrap() error { return e.cause }
 
+func accessEnded(reason string) *ending { return &ending{reason: reason, code: http.StatusForbidden} }
+
+func credentialEnded(reason, remedy string) *ending {
+	return &ending{reason: reason, code: http.StatusUnauthorized, remedy: remedy}
+}
+
+func grantsChanged() *ending {
+	return &ending{reason: "grants changed", code: http.StatusGone, remedy: runAgain, cause: merge.ErrSlicesChanged}
+}
+
 // stream is an open watch, log, exec, attach, port-forward or proxy. Other
 // goroutines judge it, and read only what its exchange no longer changes.
 type stream struct {
 	x      *exchange
 	cancel context.CancelCauseFunc
+	// parent judges the object that the stream leads into. A watch has none.
+	parent    *checked.Request
+	following sync.WaitGroup
 
 	mu sync.Mutex
-	// option admitted the stream, if that depended on the object.
+	// grant is what the stream runs as upstream, and option what last admitted it.
+	// They are nil until its object has been judged, and for a narrowed watch.
+	grant  *authz.Grant
 	option *authz.Option
-	timer  *time.Timer
-	closed bool
+	// ruleGone wakes the goroutine that follows the object, if there is one.
+	ruleGone chan struct{}
+	timer    *time.Timer
+	closed   bool
 }
 
 func (x *exchange) openStream() {
 	s := &stream{x: x}
+	if x.decision.Unconditional() {
+		s.grant, s.option = x.decision.Grant(), &x.decision.Options[0]
+	}
+	if !s.isWatch() {
+		s.parent = x.checkedRequest()
+	}
 	x.ctx, s.cancel = context.WithCancelCause(x.ctx)
 	x.stream = s
 	x.proxy.streams.add(s)
@@ -58,14 +89,17 @@ func (x *exchange) closeStream() {
 		return
 	}
 	s.mu.Lock()
-	if s.closed = true; s.timer != nil {
+	s.closed = true
+	if s.timer != nil {
 		s.timer.Stop()
 	}
 	s.mu.Unlock()
 	if ended, ok := errors.AsType[*ending](context.Cause(x.ctx)); ok {
 		x.record.Annotate("gatehouse.dev/stream-ended", truncate(ended.reason))
+		x.tellWhy(ended)
 	}
 	s.cancel(nil)
+	s.following.Wait()
 	x.proxy.metrics.streams.WithLabelValues(s.kind()).Dec()
 }
 
@@ -84,9 +118,15 @@ func (s *stream) kind() string {
 // admit notes the option that the object turned out to fit.
 func (s *stream) admit(option *authz.Option) {
 	s.mu.Lock()
-	s.option = option
+	s.grant, s.option = option.Grant, option
 	s.mu.Unlock()
 	s.checkGrant()
+}
+
+func (s *stream) runsAs() *authz.Grant {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.grant
 }
 
 // deadline is when the caller's credential stops carrying the stream. Clients
@@ -102,7 +142,7 @@ func (s *stream) deadline(current *snapshot) time.Time {
 // schedule judges the stream again when its credential or a membership ends.
 func (s *stream) schedule(current *snapshot, until time.Time) {
 	next := s.deadline(current)
-	if next.IsZero() || !until.IsZero() && until.Before(next) {
+	if next.IsZero() || (!until.IsZero() && until.Before(next)) {
 		next = until
 	}
 	s.mu.Lock()
@@ -121,46 +161,61 @@ func (s *stream) checkGrant() {
 	x := s.x
 	for {
 		current, now := x.proxy.current.Load(), time.Now()
-		d := current.Policy.Decide(x.caller, x.request, now)
+		d := s.decide(current, now)
 		if ended := s.judge(current, &d, now); ended != nil {
 			s.end(ended)
 			return
 		}
+		s.schedule(current, d.Until)
 		// Of two judgements at once, the one by the older snapshot must not
 		// have the last word on the timer.
-		if s.schedule(current, d.Until); current == x.proxy.current.Load() {
+		if current == x.proxy.current.Load() {
 			return
 		}
 	}
 }
 
+// decide leaves out the passthrough grants that would hide the stream's own. A
+// watch is ended for a new one, so that its client gets what that may add.
+func (s *stream) decide(current *snapshot, now time.Time) authz.Decision {
+	x := s.x
+	skip := inTenants(x.refusedTenants)
+	if runsAs := s.runsAs(); runsAs != nil && !s.isWatch() {
+		skip = func(grant *authz.Grant) bool { return !s.sameAuthority(grant, runsAs) }
+	}
+	d := current.Policy.DecideWithout(x.caller, x.request, now, skip)
+	if d.Verdict != authz.Allow {
+		// The stream ends either way, but its reason must count every grant.
+		return current.Policy.Decide(x.caller, x.request, now)
+	}
+	return d
+}
+
 func (s *stream) judge(current *snapshot, d *authz.Decision, now time.Time) *ending {
 	was := &s.x.decision
-	switch deadline := s.deadline(current); {
+	deadline, runsAs := s.deadline(current), s.runsAs()
+	switch {
 	case current.revoked(s.x.caller):
-		return &ending{reason: "revoked"}
+		return credentialEnded("revoked", "ask an administrator")
 	case !deadline.IsZero() && !now.Before(deadline):
-		return &ending{reason: "credential expired"}
-	case d.Verdict != authz.Allow && len(was.Slices) > 0:
-		return &ending{"grant ended: " + d.Reason, merge.ErrSlicesChanged}
+		return credentialEnded("credential expired", runAgain)
 	case d.Verdict != authz.Allow:
-		return &ending{reason: "grant ended: " + d.Reason}
+		ended := accessEnded("grant ended: " + d.Reason)
+		if len(was.Slices) > 0 {
+			ended.cause = merge.ErrSlicesChanged
+		}
+		return ended
 	case !merge.SameSlices(was.Slices, d.Slices):
-		return &ending{"grants changed", merge.ErrSlicesChanged}
+		return grantsChanged()
 	case len(d.Slices) > 0:
 		return s.judgeSlices(d)
-	}
-
-	s.mu.Lock()
-	admitted := s.option
-	s.mu.Unlock()
-	if admitted == nil && !was.Unconditional() {
+	case runsAs == nil:
 		return nil // admit is still to come, and judges again
-	} else if admitted == nil {
-		admitted = &was.Options[0]
+	case !s.sameAuthority(d.Grant(), runsAs):
+		return &ending{reason: "grant ended: another grant now serves the request", code: http.StatusForbidden, remedy: runAgain}
 	}
-	if !slices.ContainsFunc(d.Options, func(o authz.Option) bool { return s.stands(&o, admitted) }) {
-		return &ending{reason: "grant ended: the rule that admitted the stream is gone"}
+	if !d.Unconditional() {
+		s.followObject(!s.isCovered(d.Options))
 	}
 	return nil
 }
@@ -168,14 +223,10 @@ func (s *stream) judge(current *snapshot, d *authz.Decision, now time.Time) *end
 func (s *stream) judgeSlices(d *authz.Decision) *ending {
 	for i := range d.Slices {
 		if !s.sameAuthority(d.Slices[i].Grant, s.x.decision.Slices[i].Grant) {
-			return &ending{"grants changed", merge.ErrSlicesChanged}
+			return grantsChanged()
 		}
 	}
 	return nil
-}
-
-func (s *stream) stands(now, admitted *authz.Option) bool {
-	return now.Covers(admitted) && s.sameAuthority(now.Grant, admitted.Grant)
 }
 
 // sameAuthority reports whether a grant can vouch for a stream that another
@@ -197,15 +248,15 @@ func (s *stream) checkCredential() {
 	switch {
 	case failure == nil:
 		if caller.Source != x.caller.Source || caller.User != x.caller.User || !slices.Equal(caller.Groups, x.caller.Groups) {
-			s.end(&ending{reason: "credential changed"})
+			s.end(credentialEnded("credential changed", runAgain))
 		}
 	case failure.Reason == authn.ReasonUnavailable:
 	case failure.Reason == authn.ReasonRevoked:
-		s.end(&ending{reason: "revoked: " + failure.Message})
+		s.end(credentialEnded("revoked: "+failure.Message, ""))
 	case !x.caller.Expires.IsZero() && !time.Now().Before(x.caller.Expires):
 		// No source accepts it any more, and deadline says how long it has.
 	default:
-		s.end(&ending{reason: "credential withdrawn: " + failure.Message})
+		s.end(credentialEnded("credential withdrawn: "+failure.Message, ""))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/authz"
 )
 
 const (
@@ -150,4 +151,66 @@ func TestAStreamEndsWhenItsCredentialIsWithdrawnUnannounced(t *testing.T) {
 			r.Errorf("the caller's stream is open: %t; the other's: %t", mine.open(), other.open())
 		}
 	})
+}
+
+// shellUnderTwoGrants opens shells in the Pods dev and prod, while alice has
+// everything for a minute and a standing rule for dev alone.
+func shellUnderTwoGrants(w *world) (dev, prod *call) {
+	both := tenant("a", "alice")
+	both.Spec.Members[0].Expires = time.Now().Add(time.Minute)
+	both.Spec.Members = append(both.Spec.Members, authz.Member{Source: "corp", User: "alice", Profile: "dev"})
+	rule := authz.Rule{APIGroups: []string{""}, Resources: []string{"pods/exec"}, Verbs: []string{"create"}, Checks: []authz.Check{{Expression: "object.metadata.name == 'dev'"}}}
+	w.apply(authz.Documents{
+		Tenants:  []authz.Tenant{both},
+		Profiles: []authz.Profile{{Metadata: authz.Metadata{Name: "dev"}, Spec: authz.ProfileSpec{Rules: []authz.Rule{rule}}}},
+	})
+	return w.send(w.Context(), "POST /namespaces/a/pods/dev/exec"), w.send(w.Context(), "POST /namespaces/a/pods/prod/exec")
+}
+
+func TestAShellOutlivesItsGrantOnlyUnderARuleThatAdmitsItsPod(t *testing.T) {
+	outage := func(*http.Request) (*http.Response, error) { return nil, io.ErrUnexpectedEOF }
+	withRig(t, func(r *rig) {
+		dev, prod := shellUnderTwoGrants(newWorld(r, 0))
+		time.Sleep(time.Minute)
+		if !dev.open() || prod.open() {
+			r.Fatalf("the shell in dev is open: %t; that in prod: %t", dev.open(), prod.open())
+		}
+		r.locked(func() { r.answer = outage })
+		time.Sleep(time.Hour)
+		if !dev.open() {
+			r.Error("an outage ended a shell that still has its rule")
+		}
+	})
+	withRig(t, func(r *rig) {
+		dev, prod := shellUnderTwoGrants(newWorld(r, 0))
+		r.locked(func() { r.answer = outage })
+		time.Sleep(time.Minute)
+		if dev.open() || prod.open() {
+			r.Errorf("with Pods that cannot be read, the shell in dev is open: %t; that in prod: %t", dev.open(), prod.open())
+		}
+	})
+}
+
+func TestOnlyCommandsThatDoNotResumeAreToldWhyAStreamEnded(t *testing.T) {
+	for _, c := range []struct{ path, command, want string }{
+		{watchPods, "kubectl get", `"type":"ERROR"`},
+		{watchPods, "oc events", "Gatehouse ended this watch: revoked"},
+		{followLog, "kubectl logs", "Gatehouse ended this log: revoked"},
+		{watchPods, "kubectl wait", ""},
+		{watchPods, "", ""},
+		{followLog, "", ""},
+	} {
+		withRig(t, func(r *rig) {
+			r.answer = idle
+			req := r.request("alice", http.MethodGet, c.path, "")
+			req.Header.Set("Kubectl-Command", c.command)
+			stream := r.start(req)
+			r.locked(func() { r.revoked = "alice" })
+			r.proxy.Recheck()
+			r.want(stream, http.StatusOK, c.want)
+			if c.want == "" && stream.Body.Len() > 0 {
+				r.Errorf("%+v: got %q", c, stream.Body)
+			}
+		})
+	}
 }

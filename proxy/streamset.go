@@ -101,11 +101,11 @@ func (p *Proxy) Drain(ctx context.Context) {
 
 	ticker := time.NewTicker(drainStep)
 	defer ticker.Stop()
-	why := &ending{reason: "shutting down"}
+	why := &ending{reason: "shutting down", remedy: runAgain}
 	for open := p.streams.list(); len(open) > 0; open = p.streams.list() {
 		ended := 0
 		for _, s := range open {
-			if s.x.ctx.Err() == nil && (ctx.Err() != nil || s.isWatch() && ended < batch) {
+			if s.x.ctx.Err() == nil && (ctx.Err() != nil || (s.isWatch() && ended < batch)) {
 				s.end(why)
 				ended++
 			}
