@@ -13,7 +13,6 @@ import (
 
 const (
 	certificateCacheSize = 16384
-	maxChainLength       = 8
 	// reverifyAfter is how long a refused chain stays refused unexamined.
 	reverifyAfter = 10 * time.Second
 )
@@ -59,10 +58,8 @@ func peerChain(r *http.Request) []*x509.Certificate {
 	return r.TLS.PeerCertificates
 }
 
+// identify takes a chain of any length: crypto/x509 bounds the signatures that it tries.
 func (c *ClientCert) identify(chain []*x509.Certificate) (*Identity, error) {
-	if len(chain) > maxChainLength {
-		return nil, refuse(ReasonMalformed, "the client sent more than %d certificates; send only its own chain", maxChainLength)
-	}
 	var key digest.Sum
 	hash := sha256.New()
 	for _, certificate := range chain {
@@ -116,7 +113,9 @@ func (c *ClientCert) verify(chain []*x509.Certificate, now time.Time) verdict {
 			// Without the signature, which its holder could encode another way.
 			CredentialID: "cert:" + digest.Of(string(leaf.RawTBSCertificate)).Short(),
 		}
-		if refused.err = checkIdentity(id, CheckName); refused.err == nil {
+		dropGroups(id, CheckName)
+		refused.err = checkIdentity(id)
+		if refused.err == nil {
 			return verdict{id: id, from: now, until: id.Expires}
 		}
 	}

@@ -104,7 +104,7 @@ func TestIdentityHeadersAreBelievedOnlyFromAnAllowedGateway(t *testing.T) {
 
 	authtest.Refuses(t, chain, as(authtest.Request("", gateway), "mallory", "alice"), authn.ReasonMalformed)
 	authtest.Refuses(t, chain, as(authtest.Request("good-secret", gateway)), authn.ReasonMalformed)
-	for _, user := range []string{"", "(null)", "system:admin"} {
+	for _, user := range []string{"", "(null)", "system:anonymous"} {
 		authtest.Refuses(t, chain, as(authtest.Request("", gateway), user), authn.ReasonIdentity)
 	}
 }

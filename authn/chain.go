@@ -43,7 +43,7 @@ func checked(id *Identity, from Authenticator) (*Identity, error) {
 	if id == nil || CheckName(id.Source) != nil {
 		return nil, fmt.Errorf("%T returned no identity, or one without a valid source", from)
 	}
-	if err := checkIdentity(id, CheckName); err != nil {
+	if err := checkIdentity(id); err != nil {
 		return nil, err
 	}
 	return id, nil

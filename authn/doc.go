@@ -9,8 +9,8 @@
 //
 // It guarantees that:
 //
-//   - an Identity from a Chain has a source, a user and groups that are safe
-//     in a header and a log;
+//   - an Identity from a Chain has a source, a user, groups and an address
+//     that are safe in a header and a log;
 //   - a request with an Authorization header is never judged by its
 //     certificate, unless that is a gateway's and vouches for somebody;
 //   - ReasonExpired is given only when nothing else is known to be wrong;

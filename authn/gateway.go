@@ -30,7 +30,8 @@ func NewGateway(source string, roots *x509.CertPool, allowedNames []string) *Gat
 func (g *Gateway) Authenticate(r *http.Request) (*Identity, error) {
 	chain, users, groups := peerChain(r), r.Header[userHeader], r.Header[groupHeader]
 	vouches := len(users)+len(groups) > 0
-	if len(chain) == 0 || !vouches && hasAuthorization(r) || !slices.Contains(g.allowedNames, chain[0].Subject.CommonName) {
+	ownCredential := !vouches && hasAuthorization(r)
+	if len(chain) == 0 || ownCredential || !slices.Contains(g.allowedNames, chain[0].Subject.CommonName) {
 		return nil, ErrNoCredential
 	}
 	gateway, err := g.certificates.identify(chain)
@@ -43,13 +44,14 @@ func (g *Gateway) Authenticate(r *http.Request) (*Identity, error) {
 	case len(users) != 1:
 		return nil, refuse(ReasonMalformed, "gateway %s sent %d %s headers; have it replace the caller's with exactly one",
 			gateway.User, len(users), userHeader)
-	case users[0] == "(null)":
-		// Apache writes this for a variable that is not set.
-		return nil, refuse(ReasonIdentity, "gateway %s sent %s: (null); have it set the header only for a caller that it has authenticated",
-			gateway.User, userHeader)
+	case users[0] == "(null)", users[0] == "system:anonymous":
+		// Apache writes the first for a variable that is not set, and Kubernetes' proxies the second for nobody.
+		return nil, refuse(ReasonIdentity, "gateway %s sent %s: %s; have it set the header only for a caller that it has authenticated",
+			gateway.User, userHeader, users[0])
 	}
-	id := &Identity{Source: gateway.Source, User: users[0], Groups: slices.Clone(groups), Expires: gateway.Expires}
-	if err := checkIdentity(id, checkForeignName); err != nil {
+	id := &Identity{Source: gateway.Source, User: users[0], Groups: groups, Expires: gateway.Expires}
+	dropGroups(id, checkForeignGroup)
+	if err := checkIdentity(id); err != nil {
 		return nil, err
 	}
 	return id, nil

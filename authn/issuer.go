@@ -12,11 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-jose/go-jose/v4"
+	"gatehouse.dev/gatehouse/internal/claimname"
+	"gatehouse.dev/gatehouse/internal/openid"
 )
-
-// clockSkew is how far ahead an issuer's clock may run. Expiry has no leeway.
-const clockSkew = time.Minute
 
 // IssuerOptions describe an OpenID Connect issuer. A claim is given by its
 // name or, with a leading slash, by a JSON pointer.
@@ -25,6 +23,9 @@ type IssuerOptions struct {
 	Source string
 	// URL is the https:// address in the tokens' iss claim, exactly.
 	URL string
+	// DiscoveryURL is the whole https:// address of the discovery document. The
+	// default is the standard one below URL.
+	DiscoveryURL string
 	// Audiences are the accepted aud values. There must be at least one.
 	Audiences []string
 	// Roots are those that the issuer is served under. Nil means the system's.
@@ -46,37 +47,44 @@ type IssuerOptions struct {
 // reached through HTTPS_PROXY, if that is set.
 type Issuer struct {
 	options IssuerOptions
-	keys    *keyRing
+	keys    *openid.KeyRing
 }
 
 // NewIssuer returns an Issuer without contacting it.
 func NewIssuer(options IssuerOptions) (*Issuer, error) {
-	if !isHTTPS(options.URL) {
+	if !openid.IsHTTPS(options.URL) {
 		return nil, fmt.Errorf("issuer %q is not an https:// address; give the iss claim of its tokens", options.URL)
+	}
+	if options.DiscoveryURL != "" && !openid.IsHTTPS(options.DiscoveryURL) {
+		return nil, errors.New("the discovery document's address is not an https:// URL; correct it, or leave it out")
 	}
 	if len(options.Audiences) == 0 || slices.Contains(options.Audiences, "") {
 		return nil, errors.New("an issuer needs audiences, none of them empty; give the aud claim of the tokens meant for Gatehouse")
 	}
 	options.Audiences = slices.Clone(options.Audiences)
 	options.RequiredClaims = maps.Clone(options.RequiredClaims)
-	options.UsernameClaim = claimKey(cmp.Or(options.UsernameClaim, "sub"))
-	options.GroupsClaim = claimKey(cmp.Or(options.GroupsClaim, "groups"))
-	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	options.UsernameClaim = claimname.Key(cmp.Or(options.UsernameClaim, "sub"))
+	options.GroupsClaim = claimname.Key(cmp.Or(options.GroupsClaim, "groups"))
 	if options.KeyRefresh <= 0 {
 		options.KeyRefresh = 5 * time.Minute
 	}
-	return &Issuer{options: options, keys: newKeyRing(options)}, nil
+	keys := openid.NewKeyRing(openid.KeyRingOptions{
+		Source:  options.Source,
+		Issuer:  openid.Issuer{URL: options.URL, DiscoveryURL: options.DiscoveryURL, Roots: options.Roots},
+		Fetched: options.KeysFetched,
+		Logger:  options.Logger,
+	})
+	return &Issuer{options: options, keys: keys}, nil
 }
 
 // Run keeps the issuer's keys fresh until ctx ends. Without it, keys are
 // fetched only for a token that no known key verifies, so a withdrawn key
 // could stay in use. While the issuer is unreachable its last keys hold.
 func (i *Issuer) Run(ctx context.Context) {
-	defer i.keys.client.CloseIdleConnections()
 	retry := time.Second
 	for {
 		wait := i.options.KeyRefresh
-		if i.keys.refresh(ctx) == nil {
+		if i.keys.Refresh(ctx) == nil {
 			retry = time.Second
 		} else {
 			wait, retry = min(wait, retry), min(2*retry, 30*time.Second)
@@ -90,39 +98,18 @@ func (i *Issuer) Run(ctx context.Context) {
 }
 
 // Probe fetches the issuer's keys once, and says what is wrong if it cannot.
-func (i *Issuer) Probe(ctx context.Context) error {
-	defer i.keys.client.CloseIdleConnections()
-	if err := i.keys.refresh(ctx); err != nil {
-		return err
-	}
-	if len(i.keys.current()) == 0 {
-		return errors.New("the issuer publishes no usable signing key; give it an EC, Ed25519 or RSA key of at least 2048 bits")
-	}
-	return nil
-}
+func (i *Issuer) Probe(ctx context.Context) error { return i.keys.Probe(ctx) }
 
 // RestoreKeys installs a key set from KeysFetched, unless there are newer keys.
-func (i *Issuer) RestoreKeys(keySet []byte) error { return i.keys.restore(keySet) }
+func (i *Issuer) RestoreKeys(keySet []byte) error { return i.keys.Restore(keySet) }
 
 // verify checks everything about a token but its expiry.
-func (i *Issuer) verify(ctx context.Context, token *unverifiedJWT) (*Identity, *signingKey, error) {
-	payload, key, err := i.keys.verify(ctx, token)
-	if err != nil {
-		return nil, nil, err
+func (i *Issuer) verify(ctx context.Context, token *openid.Token) (*Identity, *openid.Key, error) {
+	verified, refusal := i.keys.Verify(ctx, token, i.options.Audiences)
+	if refusal != nil {
+		return nil, nil, &Error{Reason: reasonFor(refusal.Fault), Message: refusal.Message, Cause: refusal.Cause}
 	}
-	standard := token.claims
-	switch {
-	case token.header().ExtraHeaders[jose.HeaderType] == "logout+jwt":
-		return nil, nil, refuse(ReasonClaims, "this is a logout token; send an ID token")
-	case !slices.ContainsFunc(i.options.Audiences, standard.Audience.Contains):
-		return nil, nil, refuse(ReasonAudience, "the token's audience is %.100q, and source %s accepts %q (azp does not count); "+
-			"send the ID token, or have the issuer add the audience", []string(standard.Audience), i.options.Source, i.options.Audiences)
-	case standard.Expiry.Time().IsZero():
-		return nil, nil, refuse(ReasonClaims, "the token has no exp claim; have the issuer limit its life")
-	case time.Until(standard.NotBefore.Time()) > clockSkew:
-		return nil, nil, refuse(ReasonExpired, "the token is not valid until %s; check the clocks", timestamp(standard.NotBefore.Time()))
-	}
-	claims, err := flattenClaims(payload)
+	claims, err := flattenClaims(token.Payload())
 	if err != nil {
 		return nil, nil, refuse(ReasonMalformed, "the token's claims are not a JSON object; get a new token").because(err)
 	}
@@ -130,16 +117,31 @@ func (i *Issuer) verify(ctx context.Context, token *unverifiedJWT) (*Identity, *
 	if err != nil {
 		return nil, nil, err
 	}
-	id.Expires, id.CredentialID = standard.Expiry.Time(), token.credentialID()
-	return id, key, nil
+	id.Expires, id.CredentialID = verified.Expires, credentialID(token)
+	return id, verified.Key, nil
+}
+
+func reasonFor(fault openid.Fault) Reason {
+	switch fault {
+	case openid.BadSignature:
+		return ReasonSignature
+	case openid.BadAudience:
+		return ReasonAudience
+	case openid.BadClaims:
+		return ReasonClaims
+	case openid.NotYetValid:
+		return ReasonExpired
+	default:
+		return ReasonUnavailable
+	}
 }
 
 func (i *Issuer) identify(claims map[string][]string) (*Identity, error) {
 	o := &i.options
 	for _, name := range slices.Sorted(maps.Keys(o.RequiredClaims)) {
-		if !slices.Contains(claims[claimKey(name)], o.RequiredClaims[name]) {
+		if !slices.Contains(claims[claimname.Key(name)], o.RequiredClaims[name]) {
 			return nil, refuse(ReasonClaims, "source %s requires the claim %s to be %q, and the token has %.100q; sign in with another account",
-				o.Source, name, o.RequiredClaims[name], claims[claimKey(name)])
+				o.Source, name, o.RequiredClaims[name], claims[claimname.Key(name)])
 		}
 	}
 	if len(claims[o.UsernameClaim]) != 1 {
@@ -154,7 +156,8 @@ func (i *Issuer) identify(claims map[string][]string) (*Identity, error) {
 	if len(id.Groups) == 0 {
 		id.Note = i.whyNoGroups(claims)
 	}
-	return id, checkIdentity(id, checkForeignName)
+	dropGroups(id, checkForeignGroup)
+	return id, checkIdentity(id)
 }
 
 // verifiedEmail returns the address that the issuer vouches for, or "".

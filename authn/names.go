@@ -34,22 +34,44 @@ func CheckName(name string) error {
 	return nil
 }
 
-// checkForeignName is CheckName for a name that another system chose.
-func checkForeignName(name string) error {
+// checkForeignGroup is CheckName for a group that another system chose.
+func checkForeignGroup(name string) error {
 	if strings.HasPrefix(name, "system:") {
 		return errors.New("starts with system:, which Kubernetes reserves")
 	}
 	return CheckName(name)
 }
 
-func checkIdentity(id *Identity, check func(string) error) error {
-	if err := check(id.User); err != nil {
+// dropGroups leaves out the groups that fail a check, and notes the first. A
+// group only ever grants, so the caller can be judged without it.
+func dropGroups(id *Identity, check func(string) error) {
+	var kept []string
+	noted := false
+	for _, group := range id.Groups {
+		err := check(group)
+		if err == nil {
+			kept = append(kept, group)
+		} else if !noted {
+			id.Note, noted = fmt.Sprintf("the group %.100q was left out, since its name %v", group, err), true
+		}
+	}
+	id.Groups = kept
+}
+
+func checkIdentity(id *Identity) error {
+	if err := CheckName(id.User); err != nil {
 		return refuse(ReasonIdentity, "the user name %.100q %v; have it corrected at source %s", id.User, err, id.Source)
 	}
 	for _, group := range id.Groups {
-		if err := check(group); err != nil {
+		if err := CheckName(group); err != nil {
 			return refuse(ReasonIdentity, "the group name %.100q %v; have it corrected at source %s", group, err, id.Source)
 		}
+	}
+	if id.Email == "" {
+		return nil
+	}
+	if err := CheckName(id.Email); err != nil {
+		return refuse(ReasonIdentity, "the e-mail address %.100q %v; have it corrected at source %s", id.Email, err, id.Source)
 	}
 	return nil
 }

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/internal/digest"
+	"gatehouse.dev/gatehouse/internal/openid"
 )
 
 const (
-	verifiedCacheSize = 32768
-	foreignCacheSize  = 8192
-	maxIssuerBytes    = 512
+	foreignCacheSize = 8192
+	maxIssuerBytes   = 512
 )
 
 // OIDC accepts the tokens of any number of OpenID Connect issuers. A token
@@ -22,23 +22,17 @@ const (
 // key is withdrawn.
 type OIDC struct {
 	issuers  map[string]*Issuer
-	verified *digest.Cache[verifiedToken]
+	verified *verifiedTokens
 	// foreign holds the iss claim of tokens that are other sources' to judge.
 	// Anybody can fill it, so it is apart from the verified ones.
 	foreign *digest.Cache[string]
 	known   string // the issuers' URLs, for the log
 }
 
-type verifiedToken struct {
-	id     *Identity
-	issuer *Issuer
-	key    *signingKey
-}
-
 // NewOIDC returns an Authenticator for issuers, whose URLs must differ.
 func NewOIDC(issuers ...*Issuer) (*OIDC, error) {
 	empty := &OIDC{
-		verified: digest.NewCache[verifiedToken](verifiedCacheSize),
+		verified: newVerifiedTokens(),
 		foreign:  digest.NewCache[string](foreignCacheSize),
 	}
 	return empty.WithIssuers(issuers...)
@@ -63,33 +57,34 @@ func (o *OIDC) WithIssuers(issuers ...*Issuer) (*OIDC, error) {
 // of its issuers, valid or not.
 func (o *OIDC) Authenticate(r *http.Request) (*Identity, error) {
 	token := BearerToken(r)
-	if len(o.issuers) == 0 || !looksLikeJWT(token) {
+	if len(o.issuers) == 0 || !openid.LooksLikeJWT(token) {
 		return nil, ErrNoCredential
 	}
 	sum := digest.Of(token)
-	if v, ok := o.verified.Get(sum); ok && o.issuers[v.issuer.options.URL] == v.issuer && !v.key.withdrawn.Load() {
+	if v, ok := o.verified.cache.Get(sum); ok && o.issuers[v.issuer.options.URL] == v.issuer && !v.key.Withdrawn() {
 		return unexpired(v.id)
 	}
 	if iss, ok := o.foreign.Get(sum); ok && o.issuerOf(iss) == nil {
 		return nil, o.wrongIssuer(iss)
 	}
 
-	parsed, ok := parseJWT(token)
+	parsed, ok := openid.Parse(token)
 	if !ok {
 		return nil, declined{refuse(ReasonMalformed, "the bearer token is not a well-formed JWT; check that it was copied whole")}
 	}
-	issuer := o.issuerOf(parsed.claims.Issuer)
+	iss := parsed.Text("iss")
+	issuer := o.issuerOf(iss)
 	if issuer == nil {
-		if len(parsed.claims.Issuer) <= maxIssuerBytes {
-			o.foreign.Add(sum, parsed.claims.Issuer)
+		if len(iss) <= maxIssuerBytes {
+			o.foreign.Add(sum, iss)
 		}
-		return nil, o.wrongIssuer(parsed.claims.Issuer)
+		return nil, o.wrongIssuer(iss)
 	}
 	id, key, err := issuer.verify(r.Context(), parsed)
 	if err != nil {
 		return nil, err
 	}
-	o.verified.Add(sum, verifiedToken{id: id, issuer: issuer, key: key})
+	o.verified.add(sum, verifiedToken{id: id, issuer: issuer, key: key, size: len(token)})
 	return unexpired(id)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,8 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 
 	"gatehouse.dev/gatehouse/internal/digest"
+	"gatehouse.dev/gatehouse/internal/openid"
+	"gatehouse.dev/gatehouse/internal/ration"
 )
 
 const (
@@ -26,6 +29,9 @@ const (
 	// has passed before is exempt: a flood cannot lock out running pods.
 	newReviewsPerSecond = 100
 	newReviewsBurst     = 1000
+	// One address's refused tokens can spend only a part of that.
+	refusalInterval = 100 * time.Millisecond
+	refusalBurst    = 100
 
 	acceptedCacheSize = 32768
 	refusedCacheSize  = 8192
@@ -45,6 +51,7 @@ type ServiceAccounts struct {
 	reviews           singleflight.Group
 	slots             chan struct{}
 	newTokens         *rate.Limiter
+	refusals          *ration.Limiter
 }
 
 // NewServiceAccounts returns a source for tokens issued for one of audiences.
@@ -60,6 +67,7 @@ func NewServiceAccounts(source string, audiences []string, review Reviewer) (*Se
 		refused:   digest.NewCache[verdict](refusedCacheSize),
 		slots:     make(chan struct{}, concurrentReviews),
 		newTokens: rate.NewLimiter(newReviewsPerSecond, newReviewsBurst),
+		refusals:  ration.NewLimiter(refusalInterval, refusalBurst),
 	}, nil
 }
 
@@ -75,13 +83,15 @@ func (s *ServiceAccounts) Authenticate(r *http.Request) (*Identity, error) {
 		return v.id, v.err
 	}
 	ctx := r.Context()
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // callers without an address share a ration
+	network := ration.NetworkOf(peer.Addr())
 	result := s.reviews.DoChan(string(sum[:]), func() (any, error) {
 		v, ok := s.remembered(sum)
 		if !ok {
 			// The review is shared, so one caller's leaving must not end it.
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reviewTimeout)
 			defer cancel()
-			v.id, v.err = s.judge(ctx, token, sum)
+			v.id, v.err = s.judge(ctx, token, sum, network)
 		}
 		return v.id, v.err
 	})
@@ -102,15 +112,15 @@ func (s *ServiceAccounts) remembered(sum digest.Sum) (verdict, bool) {
 	return v, ok && time.Now().Before(v.until)
 }
 
-func (s *ServiceAccounts) judge(ctx context.Context, token string, sum digest.Sum) (*Identity, error) {
+func (s *ServiceAccounts) judge(ctx context.Context, token string, sum digest.Sum, network string) (*Identity, error) {
 	id := &Identity{Source: s.source}
-	if looksLikeJWT(token) {
-		parsed, ok := parseJWT(token)
-		if !ok || !strings.HasPrefix(parsed.claims.Subject, serviceAccountPrefix) {
+	if openid.LooksLikeJWT(token) {
+		parsed, ok := openid.Parse(token)
+		if !ok || !strings.HasPrefix(parsed.Text("sub"), serviceAccountPrefix) {
 			return nil, ErrNoCredential
 		}
 		// Unverified, these can only shorten what a review then allows.
-		id.Expires, id.CredentialID = parsed.claims.Expiry.Time(), parsed.credentialID()
+		id.Expires, id.CredentialID = parsed.Time("exp"), credentialID(parsed)
 		if _, err := unexpired(id); err != nil {
 			return nil, err
 		}
@@ -119,8 +129,13 @@ func (s *ServiceAccounts) judge(ctx context.Context, token string, sum digest.Su
 		// opaque, it would have no expiry and no ID for a revocation to match.
 		return nil, ErrNoCredential
 	}
-	if !s.accepted.Contains(sum) && !s.newTokens.Allow() {
-		return nil, unreviewed(errors.New("too many unknown tokens are being sent"))
+	if !s.accepted.Contains(sum) {
+		if s.refusals.Wait(network) > 0 {
+			return nil, unreviewed(errors.New("too many refused tokens come from this address"))
+		}
+		if !s.newTokens.Allow() {
+			return nil, unreviewed(errors.New("too many unknown tokens are being sent"))
+		}
 	}
 	status, err := s.send(ctx, token)
 	if err != nil {
@@ -130,6 +145,7 @@ func (s *ServiceAccounts) judge(ctx context.Context, token string, sum digest.Su
 	id.User, id.Groups = status.User.Username, status.User.Groups
 	until := time.Now().Add(reviewLifetime)
 	if err := s.check(status, id); err != nil {
+		s.refusals.Charge(network)
 		s.accepted.Remove(sum)
 		s.refused.Add(sum, verdict{err: err, until: until})
 		return nil, err
@@ -167,7 +183,7 @@ func (s *ServiceAccounts) check(status authenticationv1.TokenReviewStatus, id *I
 	case !strings.HasPrefix(id.User, serviceAccountPrefix), namespace == "", name == "", strings.Contains(name, ":"):
 		return refuse(ReasonIdentity, "the token is not a ServiceAccount's, and source %s accepts no other; run `gatehouse login`", s.source)
 	}
-	return checkIdentity(id, CheckName)
+	return checkIdentity(id)
 }
 
 func unreviewed(cause error) *Error {

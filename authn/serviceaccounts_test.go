@@ -151,7 +151,9 @@ func TestManyUnknownTokensLockOutNoRunningPod(t *testing.T) {
 		time.Sleep(time.Minute)
 		server.status.Authenticated = false
 		for i := range 1500 {
-			_, _ = source.Authenticate(authtest.Request(fmt.Sprint("unknown-", i)))
+			unknown := authtest.Request(fmt.Sprint("unknown-", i))
+			unknown.RemoteAddr = fmt.Sprintf("192.0.2.%d:1234", i%100)
+			_, _ = source.Authenticate(unknown)
 		}
 		server.wantReviews(t, 1+1000)
 		server.status.Authenticated = true
@@ -166,4 +168,19 @@ func TestRespeltTokenCannotShedItsIDAndExpiry(t *testing.T) {
 		authtest.Refuses(t, server.source(), authtest.Request(respelt), authn.ReasonUnknown)
 	}
 	server.wantReviews(t, 0)
+}
+
+func TestOneAddressesUnknownTokensLockOutNoNewPod(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := knowing(builder, "gatehouse")
+		source := server.source()
+		server.status.Authenticated = false
+		for i := range 1500 {
+			_, _ = source.Authenticate(authtest.Request(fmt.Sprint("unknown-", i)))
+		}
+		server.status.Authenticated = true
+		pod := authtest.Request(podToken(time.Hour))
+		pod.RemoteAddr = "192.0.2.2:1234"
+		authtest.Accepts(t, source, pod, "pods:"+builder)
+	})
 }

@@ -35,6 +35,9 @@ func (f *TokenFile) Authenticate(r *http.Request) (*Identity, error) {
 // a spreadsheet saves them: with comments, a header row that may reorder the
 // columns, and semicolons or tabs for commas. Its error names each faulty line
 // of filename, and quotes nothing from it.
+//
+// If all those lines are entries whose token is blank or a placeholder, the file
+// is returned too, without them: that is how people switch a token off.
 func ParseTokenFile(source, filename string, data []byte) (*TokenFile, error) {
 	text, err := textfile.Normalize(data)
 	if err != nil {
@@ -46,15 +49,17 @@ func ParseTokenFile(source, filename string, data []byte) (*TokenFile, error) {
 		identities: map[digest.Sum]*Identity{},
 	}
 	var problems document.Problems
+	usable := true
 	for i, line := range strings.Split(string(text), "\n") {
 		if err := parser.add(line); err != nil {
+			usable = usable && (errors.Is(err, errBlankToken) || errors.Is(err, errPlaceholder))
 			problems.Addf(document.Position{File: filename, Line: i + 1}, "%v", err)
 		}
 	}
-	if len(problems) > 0 {
+	if !usable {
 		return nil, problems
 	}
-	return &TokenFile{identities: parser.identities}, nil
+	return &TokenFile{identities: parser.identities}, problems.Err()
 }
 
 type column int
@@ -186,18 +191,23 @@ func splitGroups(cell string) []string {
 var (
 	placeholder   = regexp.MustCompile(`(?i)^\W*(n/?a|nan|none|null|revoked|disabled|removed|redacted|change-?me|x{3,})?\W*$`)
 	roundedNumber = regexp.MustCompile(`^\d([.,]\d+)?[eE]\+\d+$`)
+
+	errBlankToken  = errors.New("the line needs a token and a user, and admits nobody; give it a token, or start it with #")
+	errPlaceholder = errors.New("the token is a placeholder, which anybody could guess, so it admits nobody; give a random one, or start the line with #")
 )
 
 func checkRow(token string, id *Identity) error {
 	switch {
-	case token == "", id.User == "":
+	case token == "" && id.User != "":
+		return errBlankToken
+	case id.User == "":
 		return errors.New(`the line needs a token and a user; write it as token,user,uid,"group1,group2", or start it with # if it is a title`)
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return errors.New("the token has a space or a character outside ASCII; correct it, or start the line with # if it is a title")
 	case columnNamed(token) != otherColumn:
 		return errors.New("the token is a column's name, which anybody could guess; name the columns token, user, uid and groups, or start the line with #")
 	case placeholder.MatchString(token):
-		return errors.New("the token is a placeholder, which anybody could guess; give a random one, or start the line with # to disable it")
+		return errPlaceholder
 	case roundedNumber.MatchString(token):
 		return errors.New("a spreadsheet has rounded the token as a number; type it again, in a cell formatted as text")
 	case strings.HasPrefix(token, "gatehouse_"):

@@ -52,7 +52,7 @@ func TestOnlyTokensThatNoOtherSourceKnowsAreReviewed(t *testing.T) {
 	authtest.Refuses(t, r, authtest.Request(join), authn.ReasonUnknown, "gatehouse enroll")
 	authtest.Refuses(t, r, authtest.Request("gatehouse_signed_e30.e30.e30"), authn.ReasonSignature)
 	authtest.Refuses(t, r, authtest.Request("gatehouse_other"), authn.ReasonMalformed)
-	authtest.Refuses(t, r, authtest.Request(issuer.Token(account)), authn.ReasonIdentity)
+	authtest.Accepts(t, r, authtest.Request(issuer.Token(account)), "corp:system:serviceaccount:team:builder")
 	authtest.Refuses(t, r, authtest.Request(issuer.Token(account)+"!"), authn.ReasonMalformed)
 	authtest.Refuses(t, r, authtest.Request(authtest.NewSigningKey().Token(issuer.URL, account)), authn.ReasonSignature)
 	if n := r.reviews.Load(); n != 0 {

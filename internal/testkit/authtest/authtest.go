@@ -3,6 +3,7 @@
 package authtest
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -11,6 +12,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
+	"math/big"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -135,4 +137,11 @@ func Pool(certificate *x509.Certificate) *x509.CertPool {
 // PEM encodes a certificate.
 func PEM(certificate *x509.Certificate) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw}))
+}
+
+// NegativeSerial returns the DER of a CA's certificate that Go refuses to
+// parse, as older tools made them.
+func NegativeSerial() []byte {
+	ca := (*CA)(nil).sign(&x509.Certificate{SerialNumber: big.NewInt(0x7a7a7a7a), IsCA: true, BasicConstraintsValid: true})
+	return bytes.Replace(ca.Certificate.Raw, []byte("\x02\x04zzzz"), []byte("\x02\x04\xfazzz"), 1)
 }

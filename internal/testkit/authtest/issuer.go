@@ -1,6 +1,7 @@
 package authtest
 
 import (
+	"crypto"
 	"crypto/rand"
 	"encoding/json"
 	"maps"
@@ -23,6 +24,12 @@ type Key struct{ jose.JSONWebKey }
 // NewSigningKey returns an ES256 key with an ID of its own.
 func NewSigningKey() Key {
 	return Key{jose.JSONWebKey{Key: NewKey(), KeyID: rand.Text(), Algorithm: string(jose.ES256), Use: "sig"}}
+}
+
+// Signer returns the private key.
+func (k Key) Signer() crypto.Signer {
+	signer, _ := k.Key.(crypto.Signer)
+	return signer
 }
 
 // Token signs a token from iss, for alice and the audience gatehouse, that lasts

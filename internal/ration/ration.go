@@ -1,0 +1,63 @@
+// Package ration keeps one caller from spending what is meant for all.
+//
+// It trusts the keys that it is given to tell callers apart, and guarantees that
+// its memory is bounded however many there are.
+package ration
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"gatehouse.dev/gatehouse/internal/digest"
+)
+
+const size = 16384
+
+// Limiter is a token bucket for each of the most recently charged keys.
+type Limiter struct {
+	every time.Duration
+	burst int
+
+	mu      sync.Mutex
+	buckets *digest.Cache[*rate.Limiter]
+}
+
+// NewLimiter returns a Limiter that allows each key a burst, and then one charge at an interval.
+func NewLimiter(every time.Duration, burst int) *Limiter {
+	return &Limiter{every: every, burst: burst, buckets: digest.NewCache[*rate.Limiter](size)}
+}
+
+// Wait returns how long it is until key may be charged again.
+func (l *Limiter) Wait(key string) time.Duration {
+	bucket, ok := l.buckets.Get(digest.Of(key))
+	if !ok {
+		return 0
+	}
+	return max(0, time.Duration((1-bucket.Tokens())*float64(l.every)))
+}
+
+// Charge takes a token for key, into debt if need be.
+func (l *Limiter) Charge(key string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	sum := digest.Of(key)
+	bucket, ok := l.buckets.Get(sum)
+	if !ok {
+		bucket = rate.NewLimiter(rate.Every(l.every), l.burst)
+		l.buckets.Add(sum, bucket)
+	}
+	bucket.Reserve()
+}
+
+// NetworkOf returns a key for an address, to which a user can be appended. One
+// IPv6 host commonly has a whole /64.
+func NetworkOf(address netip.Addr) string {
+	address = address.Unmap()
+	if address.Is6() {
+		return netip.PrefixFrom(address, 64).Masked().String() + " "
+	}
+	return address.String() + " "
+}
