@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync/atomic"
 
+	certutil "k8s.io/client-go/util/cert"
+
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
@@ -81,6 +83,24 @@ func (s *Server) AsksForCertificate(ctx context.Context) (bool, error) {
 	}
 	_, err := probe.WellKnown(ctx)
 	return asked.Load(), err
+}
+
+// RootsInUse returns, as PEM, those of the roots that the server's certificate comes from.
+func (s *Server) RootsInUse(ctx context.Context) ([]byte, error) {
+	var chains atomic.Pointer[[][]*x509.Certificate]
+	probe := &Server{URL: s.URL, Roots: s.Roots, transport: s.transport.Clone()}
+	probe.transport.TLSClientConfig.VerifyConnection = func(state tls.ConnectionState) error {
+		chains.Store(&state.VerifiedChains)
+		return nil
+	}
+	if _, err := probe.WellKnown(ctx); err != nil {
+		return nil, err
+	}
+	var roots []*x509.Certificate
+	for _, chain := range *chains.Load() {
+		roots = append(roots, chain[len(chain)-1])
+	}
+	return certutil.EncodeCertificates(roots...)
 }
 
 // WhoAmI asks whose credential this is.
@@ -172,6 +192,8 @@ func unreachable(server string, roots []byte, err error) error {
 		remedy = "use a name that its certificate lists, or have this one added to publicURL or tls.names"
 	} else if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok && len(roots) > 0 {
 		remedy = "the CA that was given is not this server's; check the address, and get its --ca-file or --ca-pin from its administrator"
+	} else if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		remedy = "have its certificate renewed, or correct this machine's clock"
 	} else if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		remedy = "give its CA with --ca-file or --ca-pin, which its administrator has"
 	}

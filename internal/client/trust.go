@@ -42,7 +42,7 @@ func (t Trust) Roots(ctx context.Context, server string, known []byte) ([]byte, 
 	if !regexp.MustCompile(`^sha256:[0-9a-f]{64}$`).MatchString(pin) {
 		return nil, errors.New("--ca-pin must be sha256: and 64 hexadecimal digits; copy it again from the administrator")
 	}
-	if earlier, err := pemfile.Certificates(known); err == nil {
+	if earlier, err := pemfile.Roots(known); err == nil {
 		if root := pinned(earlier, pin); root != nil {
 			return root, nil
 		}
@@ -66,7 +66,7 @@ func readRoots(path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read --ca-file: %w", err)
 	}
-	roots, err := pemfile.Certificates(data)
+	roots, err := pemfile.Roots(data)
 	if err != nil {
 		return nil, fmt.Errorf("read --ca-file %s: %w", path, err)
 	}

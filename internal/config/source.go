@@ -31,6 +31,8 @@ type OIDC struct {
 	Position document.Position `yaml:"-"`
 	// Issuer is the https:// URL in the tokens' iss claim, exactly.
 	Issuer string `yaml:"issuer"`
+	// DiscoveryURL is the whole address of the discovery document, if it is not the standard one below the issuer.
+	DiscoveryURL string `yaml:"discoveryURL"`
 	// Audiences are the accepted aud values.
 	Audiences []string `yaml:"audiences"`
 	// CAFile holds the roots that the issuer is served under. The default is the system's.
@@ -57,6 +59,11 @@ type Login struct {
 	ClientSecret string `yaml:"clientSecret"`
 	// Scopes are requested at login. The default is openid and offline_access.
 	Scopes []string `yaml:"scopes"`
+	// Parameters are added to the sign-in request, such as prompt or resource. They are published too.
+	Parameters map[string]string `yaml:"parameters"`
+	// RedirectURL is the http:// loopback address that the browser returns to, for
+	// an issuer that wants an exact one. The default takes a free port.
+	RedirectURL string `yaml:"redirectURL"`
 }
 
 // TokenFile is a CSV file of token, user, uid and groups.
@@ -76,7 +83,7 @@ type ClientCert struct {
 // Htpasswd is an nginx or Apache password file on its way out.
 type Htpasswd struct {
 	Position document.Position `yaml:"-"`
-	// Path is the file, with bcrypt or $apr1$ hashes.
+	// Path is the file, with bcrypt, $apr1$, $1$, $5$ or $6$ hashes.
 	Path string `yaml:"path"`
 	// Until ends the source. A date alone means the start of that day, UTC.
 	Until time.Time `yaml:"until"`

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
 func (c *checker) sources(sources []Source) {
@@ -72,6 +73,11 @@ func (c *checker) oidc(o *OIDC) {
 	if strings.HasSuffix(o.Issuer, "/.well-known/openid-configuration") {
 		c.Addf(o.Position.At("issuer"), "issuer is the address of the discovery document; remove /.well-known/openid-configuration")
 	}
+	if o.DiscoveryURL != "" {
+		// Entra ID and others choose an application's keys by a query.
+		address, _, _ := strings.Cut(o.DiscoveryURL, "?")
+		c.httpsURL(o.Position.At("discoveryURL"), "discoveryURL", address)
+	}
 	c.required(o.Position, "audiences", len(o.Audiences) > 0, "the tokens' aud claim, which is usually the client ID")
 	c.path(o.Position, &o.CAFile)
 	if o.UsernameClaim == "" {
@@ -81,10 +87,22 @@ func (c *checker) oidc(o *OIDC) {
 		o.GroupsClaim = "groups"
 	}
 	positive(c, o.Position, "keyRefresh", &o.KeyRefresh, 5*time.Minute)
-	if login := o.Login; login != nil {
-		c.required(login.Position, "clientID", login.ClientID != "", "the ID of a public client at the issuer")
-		if len(login.Scopes) == 0 {
-			login.Scopes = []string{"openid", "offline_access"}
+	if o.Login != nil {
+		c.login(o.Login)
+	}
+}
+
+func (c *checker) login(login *Login) {
+	c.required(login.Position, "clientID", login.ClientID != "", "the ID of a public client at the issuer")
+	if len(login.Scopes) == 0 {
+		login.Scopes = []string{"openid", "offline_access"}
+	}
+	if err := protocol.CheckParameters(login.Parameters); err != nil {
+		c.Addf(login.Position.At("parameters"), "%v", err)
+	}
+	if login.RedirectURL != "" {
+		if _, err := protocol.ParseRedirectURL(login.RedirectURL); err != nil {
+			c.Addf(login.Position.At("redirectURL"), "redirectURL %v", err)
 		}
 	}
 }

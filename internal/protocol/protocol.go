@@ -43,6 +43,12 @@ type Login struct {
 	Scopes       []string `json:"scopes"`
 	// IssuerCA holds the PEM roots of an issuer with a private CA.
 	IssuerCA string `json:"issuerCA,omitempty"`
+	// DiscoveryURL is where Gatehouse finds the issuer's discovery document, if not below Issuer.
+	DiscoveryURL string `json:"discoveryURL,omitempty"`
+	// Parameters are added to the sign-in request.
+	Parameters map[string]string `json:"parameters,omitempty"`
+	// RedirectURL is the loopback address that the issuer wants, if it wants an exact one.
+	RedirectURL string `json:"redirectURL,omitempty"`
 }
 
 // TokenResponse is a successful answer of the token endpoint (RFC 6749, 5.1).

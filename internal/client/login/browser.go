@@ -28,7 +28,7 @@ func (i *issuer) browser(ctx context.Context, method Method, terminal Terminal, 
 		return nil, err
 	}
 	state, nonce, verifier := rand.Text(), rand.Text(), oauth2.GenerateVerifier()
-	callback, err := listenForCallback(ctx, method.RedirectURL, state)
+	callback, err := listenForCallback(ctx, cmp.Or(method.RedirectURL, i.login.RedirectURL), state)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,7 @@ func (i *issuer) browser(ctx context.Context, method Method, terminal Terminal, 
 		// Google has this parameter in place of the offline_access scope.
 		options = append(options, oauth2.AccessTypeOffline)
 	}
-	page := config.AuthCodeURL(state, options...)
+	page := config.AuthCodeURL(state, append(options, i.signInParameters()...)...)
 	terminal.sayf("Sign in with your browser. If it does not open, go to\n\n    %s\n\n", client.Printable(page))
 	if err := openBrowser(ctx, page); err != nil {
 		terminal.sayf("No browser was started (%v). On a machine without one, use --device.\n", err)
@@ -55,7 +55,7 @@ func (i *issuer) browser(ctx context.Context, method Method, terminal Terminal, 
 	if err != nil {
 		return nil, err
 	}
-	answer, err := config.Exchange(i.context(ctx), code, oauth2.VerifierOption(verifier))
+	answer, err := config.Exchange(i.context(ctx), code, i.tokenParameters(verifier)...)
 	if err != nil {
 		return nil, i.explain("finish the sign-in", err)
 	}
@@ -71,7 +71,11 @@ func (i *issuer) code(query url.Values) (string, error) {
 		return "", fmt.Errorf("the answer came from %q, not from %q; try again", query.Get("iss"), i.login.Issuer)
 	case query.Has("error"):
 		reason := client.Printable(oauthReason(query.Get("error"), query.Get("error_description")))
-		return "", fmt.Errorf("the issuer refused the sign-in: %s; try again, or ask its administrator for access", reason)
+		remedy := "try again, or ask its administrator for access"
+		if query.Get("error") == "invalid_scope" {
+			remedy = "ask Gatehouse's administrator to correct the source's login.scopes"
+		}
+		return "", fmt.Errorf("the issuer refused the sign-in: %s; %s", reason, remedy)
 	case query.Get("code") == "":
 		return "", errors.New("the issuer sent no code; try again")
 	}

@@ -74,6 +74,7 @@ func TestBadAnswersEndALoginAndWriteNothing(t *testing.T) {
 	for want, query := range map[string]string{
 		"its nonce differs":        "code=x",
 		"the answer came from":     "code=x&iss=https://other.example.com",
+		"login.scopes":             "error=invalid_scope",
 		"sent no code":             "",
 		"access_denied (<script> ": "error=access_denied&error_description=%3Cscript%3E%1B",
 	} {

@@ -40,9 +40,9 @@ type callback struct {
 }
 
 func listenForCallback(ctx context.Context, redirectURL, state string) (*callback, error) {
-	address, err := url.Parse(cmp.Or(redirectURL, defaultRedirectURL))
-	if err != nil || address.Scheme != "http" || address.Hostname() != "localhost" && !net.ParseIP(address.Hostname()).IsLoopback() {
-		return nil, errors.New("--redirect-url must be an http:// address on this machine, such as http://localhost:8000")
+	address, err := protocol.ParseRedirectURL(cmp.Or(redirectURL, defaultRedirectURL))
+	if err != nil {
+		return nil, fmt.Errorf("the redirect %w; give such an address with --redirect-url", err)
 	}
 	page, err := template.New("callback").Parse(callbackHTML)
 	if err != nil {
@@ -114,7 +114,8 @@ func (c *callback) wait(ctx context.Context) (url.Values, error) {
 
 // finish shows the outcome to the waiting browser and stops the server.
 func (c *callback) finish(ctx context.Context, who *protocol.WhoAmI, err error) {
-	if c.outcome = (outcome{Who: who}); err != nil {
+	c.outcome = outcome{Who: who}
+	if err != nil {
 		c.outcome = outcome{Problem: err.Error()}
 	}
 	close(c.done)

@@ -67,28 +67,6 @@ func (s *session) askAgainAt() time.Time {
 	return s.Expires
 }
 
-// connect reaches the server as kubectl will.
-func connect(ctx context.Context, options Options, cluster *clientauth.Cluster) (*client.Server, error) {
-	address, err := client.ParseURL(options.URL)
-	if err != nil {
-		return nil, err
-	}
-	if cluster == nil {
-		cluster = &clientauth.Cluster{Server: address}
-	}
-	if !client.Within(address, cluster.Server) {
-		return nil, fmt.Errorf("this credential is for %s, but kubectl would send it to another address; run gatehouse login with that address", address)
-	}
-	if cluster.InsecureSkipTLSVerify {
-		return nil, errors.New("kubectl would send the credential without verifying the server; remove insecure-skip-tls-verify, and run gatehouse login with --ca-file or --ca-pin")
-	}
-	roots, err := options.Trust.Roots(ctx, address, cluster.CertificateAuthorityData)
-	if err != nil {
-		return nil, err
-	}
-	return client.New(address, roots, client.Route{ServerName: cluster.TLSServerName, ProxyURL: cluster.ProxyURL})
-}
-
 // session returns a usable session: from the cache, renewed, or new.
 func (a *account) session(ctx context.Context, interactive bool) (*session, error) {
 	if !a.method.cached() {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -37,6 +38,8 @@ type fake struct {
 	// refreshToken is the one that is valid; presented are those received.
 	refreshToken string
 	presented    []string
+	// forms are the last ones posted, by path.
+	forms map[string]url.Values
 }
 
 type faults struct {
@@ -44,14 +47,19 @@ type faults struct {
 	tokenEndpoint                       string
 	// status answers a path with this code instead.
 	status map[string]int
+	// redirect sends a path elsewhere, and keyMembers is JSON to put in the key.
+	redirect   map[string]string
+	keyMembers string
+	// offer changes the login that Gatehouse offers.
+	offer func(*protocol.Login)
 }
 
 func newFake(t *testing.T) *fake {
-	f := &fake{t: t, home: t.TempDir(), faults: faults{user: "alice", clientID: "cli", status: map[string]int{}}, refreshToken: "first"}
+	f := &fake{t: t, home: t.TempDir(), faults: faults{user: "alice", clientID: "cli", status: map[string]int{}}, refreshToken: "first", forms: map[string]url.Values{}}
 	for _, name := range []string{"HOME", "USERPROFILE"} {
 		t.Setenv(name, f.home)
 	}
-	for _, name := range []string{"KUBECONFIG", "KUBERNETES_EXEC_INFO", cacheVariable} {
+	for _, name := range []string{"KUBECONFIG", "KUBERNETES_EXEC_INFO", cacheVariable, clusterVariable} {
 		t.Setenv(name, "")
 	}
 	f.Server = httptest.NewTLSServer(f)
@@ -71,7 +79,11 @@ func (f *fake) set(change func(*faults)) {
 }
 
 func (f *fake) login() protocol.Login {
-	return protocol.Login{Source: "corp", Issuer: f.URL, ClientID: f.faults.clientID, IssuerCA: string(f.roots)}
+	login := protocol.Login{Source: "corp", Issuer: f.URL, ClientID: f.faults.clientID, IssuerCA: string(f.roots)}
+	if f.faults.offer != nil {
+		f.faults.offer(&login)
+	}
+	return login
 }
 
 func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -82,6 +94,12 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(status)
 		return
 	}
+	if target := f.faults.redirect[r.URL.Path]; target != "" {
+		http.Redirect(w, r, target, http.StatusTemporaryRedirect)
+		return
+	}
+	_ = r.ParseForm()
+	f.forms[r.URL.Path] = r.PostForm
 	answer := json.NewEncoder(w).Encode
 	switch r.URL.Path {
 	case protocol.WellKnownPath:
@@ -93,15 +111,18 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		_ = answer(protocol.WhoAmI{Source: "corp", User: f.faults.user, Grants: []protocol.Grant{{Tenant: "a", Namespaces: []string{"dev", "prod"}}}})
-	case "/.well-known/openid-configuration":
+	case "/.well-known/openid-configuration", "/moved/discovery":
 		endpoint := f.URL + "/token"
 		if f.faults.tokenEndpoint != "" {
 			endpoint = f.faults.tokenEndpoint
 		}
 		fmt.Fprintf(w, `{"issuer": %q, "authorization_endpoint": "%[1]s/authorize", "token_endpoint": %q,
-			"jwks_uri": "%[1]s/keys", "id_token_signing_alg_values_supported": ["ES256"]}`, f.URL, endpoint)
-	case "/keys":
-		_ = answer(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{{Key: f.key.Public(), Algorithm: "ES256"}}})
+			"device_authorization_endpoint": "%[1]s/device", "jwks_uri": "%[1]s/keys", "id_token_signing_alg_values_supported": ["ES256"]}`, f.URL, endpoint)
+	case "/keys", "/moved/keys":
+		key, _ := json.Marshal(jose.JSONWebKey{Key: f.key.Public(), Algorithm: "ES256"})
+		fmt.Fprintf(w, `{"keys": [{%s%s]}`, f.faults.keyMembers, key[1:])
+	case "/device":
+		fmt.Fprintf(w, `{"device_code": "d", "user_code": "u", "verification_uri": %q, "interval": 1}`, f.URL)
 	case "/token":
 		f.serveToken(w, r)
 	}

@@ -3,7 +3,6 @@ package login
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -16,6 +15,8 @@ import (
 	"golang.org/x/oauth2"
 
 	"gatehouse.dev/gatehouse/internal/client"
+	"gatehouse.dev/gatehouse/internal/files/pemfile"
+	"gatehouse.dev/gatehouse/internal/openid"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
@@ -28,38 +29,82 @@ var errSignInNeeded = errors.New("you are not signed in")
 // issuer is an OpenID Connect provider and Gatehouse's public client there.
 type issuer struct {
 	login    protocol.Login
-	http     *http.Client
-	provider *oidc.Provider
-	oauth    oauth2.Config
+	metadata openid.Metadata
+	keys     *openid.KeyRing
+	// http is for requests that carry a credential, and follows no redirect.
+	http  *http.Client
+	oauth oauth2.Config
 }
 
 func discover(ctx context.Context, login protocol.Login) (*issuer, error) {
+	if err := protocol.CheckParameters(login.Parameters); err != nil {
+		return nil, fmt.Errorf("source %q cannot be used until its administrator changes it: %w", login.Source, err)
+	}
 	httpClient, err := client.NewHTTP([]byte(login.IssuerCA))
 	if err != nil {
 		return nil, fmt.Errorf("trust the issuer %q: %w", login.Issuer, err)
 	}
-	provider, err := oidc.NewProvider(oidc.ClientContext(ctx, httpClient), login.Issuer)
-	if err != nil {
-		remedy := "check the network and HTTPS_PROXY"
-		if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-			remedy = "ask Gatehouse's administrator to put the issuer's CA in the source's oidc.caFile"
+	address := openid.Issuer{URL: login.Issuer, DiscoveryURL: login.DiscoveryURL}
+	if login.IssuerCA != "" {
+		address.Roots, err = pemfile.Pool([]byte(login.IssuerCA))
+		if err != nil {
+			return nil, fmt.Errorf("trust the issuer %q: %w", login.Issuer, err)
 		}
-		return nil, fmt.Errorf("reach the issuer %q: %.400s; %s", login.Issuer, client.Printable(err.Error()), remedy)
 	}
-	config := oauth2.Config{ClientID: login.ClientID, ClientSecret: login.ClientSecret, Endpoint: provider.Endpoint(), Scopes: login.Scopes}
+	metadata, err := findMetadata(ctx, address)
+	if err != nil {
+		return nil, fmt.Errorf("reach the issuer %q: %.800s", login.Issuer, client.Printable(err.Error()))
+	}
+
+	config := oauth2.Config{
+		ClientID: login.ClientID, ClientSecret: login.ClientSecret, Scopes: login.Scopes,
+		Endpoint: oauth2.Endpoint{AuthURL: metadata.AuthorizationURL, DeviceAuthURL: metadata.DeviceURL, TokenURL: metadata.TokenURL},
+	}
 	if !slices.Contains(config.Scopes, oidc.ScopeOpenID) {
 		config.Scopes = append([]string{oidc.ScopeOpenID}, config.Scopes...)
 	}
 	// Left to guess, the library repeats a failed request in the other style,
 	// which an issuer may take for the replay of a code or a refresh token.
 	config.Endpoint.AuthStyle = oauth2.AuthStyleInParams
-	var metadata struct {
-		Styles []string `json:"token_endpoint_auth_methods_supported"`
-	}
-	if login.ClientSecret != "" && provider.Claims(&metadata) == nil && !slices.Contains(metadata.Styles, "client_secret_post") {
+	if login.ClientSecret != "" && !slices.Contains(metadata.AuthMethods, "client_secret_post") {
 		config.Endpoint.AuthStyle = oauth2.AuthStyleInHeader
 	}
-	return &issuer{login: login, http: httpClient, provider: provider, oauth: config}, nil
+	keys := openid.NewKeyRing(openid.KeyRingOptions{Source: login.Source, Issuer: address, KeysURL: metadata.KeysURL})
+	return &issuer{login: login, metadata: metadata, keys: keys, http: httpClient, oauth: config}, nil
+}
+
+// findMetadata falls back on the issuer's own document, since Gatehouse may
+// read one that only its network reaches.
+func findMetadata(ctx context.Context, address openid.Issuer) (openid.Metadata, error) {
+	metadata, err := address.Discover(ctx)
+	if err == nil || address.DiscoveryURL == "" {
+		return metadata, err
+	}
+	address.DiscoveryURL = ""
+	metadata, again := address.Discover(ctx)
+	if again != nil {
+		return metadata, fmt.Errorf("%w. Nor did its own address serve: %w", err, again)
+	}
+	return metadata, nil
+}
+
+// signInParameters are the source's additions to the request that starts a sign-in.
+func (i *issuer) signInParameters() []oauth2.AuthCodeOption {
+	var options []oauth2.AuthCodeOption
+	for name, value := range i.login.Parameters {
+		options = append(options, oauth2.SetAuthURLParam(name, value))
+	}
+	return options
+}
+
+// tokenParameters go with the request that ends a sign-in. Of the source's
+// additions, only a resource belongs there too (RFC 8707).
+func (i *issuer) tokenParameters(verifier string) []oauth2.AuthCodeOption {
+	options := []oauth2.AuthCodeOption{oauth2.VerifierOption(verifier)}
+	if resource := i.login.Parameters["resource"]; resource != "" {
+		options = append(options, oauth2.SetAuthURLParam("resource", resource))
+	}
+	return options
 }
 
 func (i *issuer) context(ctx context.Context) context.Context {
@@ -73,14 +118,25 @@ func (i *issuer) accept(ctx context.Context, answer *oauth2.Token, nonce string,
 	if raw == "" {
 		return fmt.Errorf("%w: the issuer %q sent no ID token", errSignInNeeded, i.login.Issuer)
 	}
-	token, err := i.provider.VerifierContext(i.context(ctx), &oidc.Config{ClientID: i.login.ClientID}).Verify(ctx, raw)
-	if err != nil {
-		return fmt.Errorf("verify the ID token from %q: %.400s; check this machine's clock", i.login.Issuer, client.Printable(err.Error()))
+	token, ok := openid.Parse(raw)
+	if !ok {
+		return fmt.Errorf("the ID token from %q is not a signed JWT; have the issuer sign it, and not encrypt it", i.login.Issuer)
 	}
-	if nonce != "" && token.Nonce != nonce {
+	verified, refusal := i.keys.Verify(ctx, token, []string{i.login.ClientID})
+	if refusal != nil {
+		reason := refusal.Message
+		if refusal.Cause != nil {
+			reason = refusal.Cause.Error()
+		}
+		return fmt.Errorf("verify the ID token from %q: %.400s", i.login.Issuer, client.Printable(reason))
+	}
+	if !time.Now().Before(verified.Expires) {
+		return fmt.Errorf("the new ID token from %q expired at %s; check this machine's clock", i.login.Issuer, verified.Expires.UTC().Format(time.RFC3339))
+	}
+	if nonce != "" && token.Text("nonce") != nonce {
 		return errors.New("the ID token belongs to another sign-in (its nonce differs); try again")
 	}
-	into.setToken(raw, token.Expiry)
+	into.setToken(raw, verified.Expires)
 	into.RefreshToken, into.Issuer = answer.RefreshToken, i.login
 	return nil
 }
@@ -125,7 +181,7 @@ func (i *issuer) device(ctx context.Context, terminal Terminal, into *session) e
 	// Keycloak demands PKCE here too of a client that is set to use it, and
 	// issuers that do not know it ignore it.
 	verifier := oauth2.GenerateVerifier()
-	options := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(verifier)}
+	options := append(i.signInParameters(), oauth2.S256ChallengeOption(verifier))
 	if i.login.ClientSecret != "" {
 		options = append(options, oauth2.SetAuthURLParam("client_secret", i.login.ClientSecret))
 	}
@@ -138,7 +194,7 @@ func (i *issuer) device(ctx context.Context, terminal Terminal, into *session) e
 		return err
 	}
 	terminal.sayf("On any device, open\n\n    %s\n\nand confirm the code %s\n", client.Printable(page), client.Printable(grant.UserCode))
-	answer, err := i.oauth.DeviceAccessToken(ctx, grant, oauth2.VerifierOption(verifier))
+	answer, err := i.oauth.DeviceAccessToken(ctx, grant, i.tokenParameters(verifier)...)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errors.New("the code was not confirmed in time; run the command again")
 	} else if err != nil {
@@ -149,18 +205,15 @@ func (i *issuer) device(ctx context.Context, terminal Terminal, into *session) e
 
 // revoke asks the issuer to end a refresh token, if it offers that (RFC 7009).
 func (i *issuer) revoke(ctx context.Context, refreshToken string) error {
-	var metadata struct {
-		Endpoint string `json:"revocation_endpoint"`
-	}
-	if err := i.provider.Claims(&metadata); err != nil || metadata.Endpoint == "" {
-		return err
+	if i.metadata.RevocationURL == "" {
+		return nil
 	}
 	form := url.Values{"token": {refreshToken}, "token_type_hint": {"refresh_token"}, "client_id": {i.login.ClientID}}
 	inHeader := i.oauth.Endpoint.AuthStyle == oauth2.AuthStyleInHeader
 	if i.login.ClientSecret != "" && !inHeader {
 		form.Set("client_secret", i.login.ClientSecret)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, metadata.Endpoint, strings.NewReader(form.Encode()))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, i.metadata.RevocationURL, strings.NewReader(form.Encode()))
 	if err != nil {
 		return err
 	}

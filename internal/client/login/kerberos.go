@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -15,12 +14,10 @@ import (
 	"time"
 
 	krbclient "github.com/jcmturner/gokrb5/v8/client"
-	krbconfig "github.com/jcmturner/gokrb5/v8/config"
 	"github.com/jcmturner/gokrb5/v8/credentials"
 	"github.com/jcmturner/gokrb5/v8/spnego"
 
 	"gatehouse.dev/gatehouse/internal/client"
-	"gatehouse.dev/gatehouse/internal/files/textfile"
 )
 
 const fileCacheRemedy = "set KRB5CCNAME to FILE: and a path, and run kinit"
@@ -95,28 +92,4 @@ func loadTickets(path string) (tickets *credentials.CCache, err error) {
 		return nil, fmt.Errorf("%s holds no Kerberos ticket that is still valid; run kinit", path)
 	}
 	return tickets, nil
-}
-
-// kerberosConfig reads the first file of KRB5_CONFIG that exists. Without one,
-// or for a realm that it leaves out, KDCs are looked up in DNS as MIT's tools do.
-func kerberosConfig() (*krbconfig.Config, error) {
-	for _, path := range filepath.SplitList(cmp.Or(os.Getenv("KRB5_CONFIG"), "/etc/krb5.conf")) {
-		data, err := textfile.Read(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return nil, fmt.Errorf("read the Kerberos configuration: %w", err)
-		}
-		config, err := krbconfig.NewFromString(string(data))
-		if _, harmless := errors.AsType[krbconfig.UnsupportedDirective](err); err != nil && !harmless {
-			return nil, fmt.Errorf("read the Kerberos configuration %s: %w; point KRB5_CONFIG at a file with just your realm", path, err)
-		}
-		if !strings.Contains(string(data), "dns_lookup_kdc") {
-			config.LibDefaults.DNSLookupKDC = true
-		}
-		return config, nil
-	}
-	config := krbconfig.New()
-	config.LibDefaults.DNSLookupKDC = true
-	return config, nil
 }

@@ -175,6 +175,10 @@ func (t *target) write(ctx context.Context, server *client.Server, method Method
 	if err != nil {
 		return "", err
 	}
+	environment, err := recordRoute(server, t.route)
+	if err != nil {
+		return "", err
+	}
 	clusterFile, userFile, contextFile := t.files.primary, t.files.primary, t.files.primary
 	if existing := t.files.merged.Clusters[t.entry]; existing != nil {
 		clusterFile = existing.LocationOfOrigin
@@ -193,6 +197,7 @@ func (t *target) write(ctx context.Context, server *client.Server, method Method
 		APIVersion:         execAPIVersion,
 		Command:            command,
 		Args:               append([]string{"credential", server.URL}, method.flags()...),
+		Env:                environment,
 		InstallHint:        "Install gatehouse, then run: " + method.loginCommand(server.URL),
 		InteractiveMode:    clientcmdv1.IfAvailableExecInteractiveMode,
 		ProvideClusterInfo: true,

@@ -63,6 +63,10 @@ func Login(ctx context.Context, options Options, destination Destination) (*Resu
 	if err != nil {
 		return nil, err
 	}
+	server, err = fitRoots(ctx, server, target.route, options.Terminal)
+	if err != nil {
+		return nil, err
+	}
 	a := &account{server: server, method: options.Method, terminal: options.Terminal}
 	if err := a.choose(ctx); err != nil {
 		return nil, err
