@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -20,7 +22,7 @@ type revocationTarget struct{ source, user, token string }
 func revocationFlags(cmd *cobra.Command) *revocationTarget {
 	var t revocationTarget
 	cmd.Flags().StringVar(&t.source, "source", "", "the `name` of the user's source; gatehouse for tokens and enrolled machines")
-	cmd.Flags().StringVar(&t.user, "user", "", "the user's `name` in that source, in any letter case")
+	cmd.Flags().StringVar(&t.user, "user", "", "the user's `name` or verified e-mail address in that source, in any letter case")
 	cmd.Flags().StringVar(&t.token, "token", "", "one credential's `ID`, from the token list or an audit record")
 	return &t
 }
@@ -44,7 +46,10 @@ func newRevokeCommand() *cobra.Command {
 the command returns, and holds until unrevoke.
 
 A user's revocation covers every credential of that user, those issued later
-too. That of a join token covers all that was enrolled and renewed from it.`,
+too. That of a join token covers all that was enrolled and renewed from it.
+
+An e-mail address covers every token in which the issuer marks it verified, and
+every user who has been seen with it. A name that was never seen draws a warning.`,
 		Example: `  gatehouse revoke --source corp --user alice@example.com --reason "laptop lost"
   gatehouse revoke --token 3f9a1c0b7d2e4a68
   gatehouse revoke --list`,
@@ -64,27 +69,37 @@ too. That of a join token covers all that was enrolled and renewed from it.`,
 		if err != nil {
 			return err
 		}
-		if revocation.Reason = strings.TrimSpace(*reason); revocation.Reason != "" {
+		revocation.Reason = strings.TrimSpace(*reason)
+		if revocation.Reason != "" {
 			if err := authn.CheckName(revocation.Reason); err != nil {
 				return fmt.Errorf("--reason %w; give one short line", err)
 			}
 		}
-		cfg, store, err := openState(*path)
+		cfg, store, err := openAndVerifyState(cmd, *path)
 		if err != nil {
 			return err
 		}
 		if err := checkRevokedUser(cfg, revocation); err != nil {
 			return err
 		}
+		var doubt string
+		revocation.Users, doubt = lookUpUser(cmd.Context(), store, revocation)
 		if revocation, err = credentials.Revoke(cmd.Context(), store, revocation); err != nil {
 			return err
 		}
-		if !credentials.InUse(cmd.Context(), store) {
+		lost := errors.Is(store.Verify(cmd.Context()), state.ErrLost)
+		if !lost && !credentials.InUse(cmd.Context(), store) {
 			cmd.PrintErrln("warning: no Gatehouse has run on this state, so the revocation may reach none; " +
 				"run the command where the server's state.dir is, or with its state.namespace")
 		}
-		warnOfUnknownUser(cmd, store, revocation)
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Revoked %s.\n", revocation)
+		if doubt != "" {
+			cmd.PrintErrln("warning:", doubt)
+		}
+		report := fmt.Sprintf("Revoked %s.\n", revocation)
+		for _, user := range revocation.Users {
+			report += fmt.Sprintf("That includes %s:%s, who has signed in with this address.\n", revocation.Source, user)
+		}
+		_, err = fmt.Fprint(cmd.OutOrStdout(), report)
 		return err
 	}
 	return cmd
@@ -110,25 +125,45 @@ func checkRevokedUser(cfg *config.Config, r credentials.Revocation) error {
 	return nil
 }
 
-// warnOfUnknownUser catches a misspelt name in the one source whose users are
-// all in the state. The revocation stands, since it also bars later tokens.
-func warnOfUnknownUser(cmd *cobra.Command, store state.Store, r credentials.Revocation) {
-	if r.TokenID != "" || r.Source != config.BuiltinSource {
-		return
+// lookUpUser returns the other users who are known by the address that r names,
+// and a warning if r may match nobody. It stands anyway, since it bars later credentials.
+func lookUpUser(ctx context.Context, store state.Store, r credentials.Revocation) (users []string, doubt string) {
+	if r.TokenID != "" {
+		return nil, ""
 	}
-	tokens, err := credentials.List(cmd.Context(), store)
+	if r.Source == config.BuiltinSource {
+		return nil, lookUpTokenHolder(ctx, store, r)
+	}
+	callers, err := credentials.FindCallers(ctx, store, r.Source, r.User)
 	if err != nil {
-		cmd.PrintErrf("warning: cannot tell whether %q has a token: %v\n", r.User, err)
-		return
+		return nil, fmt.Sprintf("cannot tell whether %q has been seen, or which users have that address: %v", r.User, err)
+	}
+	if len(callers) == 0 {
+		return nil, fmt.Sprintf("Gatehouse has never seen %q as a user or a verified e-mail address of source %s (it remembers %d days), "+
+			"so it may be that nobody has lost access; check the name against an audit record", r.User, r.Source, credentials.CallersRememberedFor/(24*time.Hour))
+	}
+	for _, caller := range callers {
+		if !strings.EqualFold(caller.User, r.User) {
+			users = append(users, caller.User)
+		}
+	}
+	return users, ""
+}
+
+func lookUpTokenHolder(ctx context.Context, store state.Store, r credentials.Revocation) (doubt string) {
+	tokens, err := credentials.List(ctx, store)
+	if err != nil {
+		return fmt.Sprintf("cannot tell whether %q has a token: %v", r.User, err)
 	}
 	revoked := credentials.NewRevoked([]credentials.Revocation{r})
-	if !slices.ContainsFunc(tokens, func(t credentials.Token) bool { return revoked.Covers(t.Identity()) }) {
-		cmd.PrintErrf("warning: %q has no token or enrollment, so nobody has lost access; check the name in `gatehouse token list`, and --source\n", r.User)
+	if slices.ContainsFunc(tokens, func(t credentials.Token) bool { return revoked.Covers(t.Identity()) }) {
+		return ""
 	}
+	return fmt.Sprintf("%q has no token or enrollment, so nobody has lost access; check the name in `gatehouse token list`, and --source", r.User)
 }
 
 func listRevocations(cmd *cobra.Command, configPath, format string) error {
-	_, store, err := openState(configPath)
+	_, store, err := openAndVerifyState(cmd, configPath)
 	if err != nil {
 		return err
 	}
@@ -137,7 +172,8 @@ func listRevocations(cmd *cobra.Command, configPath, format string) error {
 		return err
 	}
 	return printList(cmd.OutOrStdout(), format, revocations, "SOURCE\tUSER\tTOKEN\tREVOKED\tREASON", func(r credentials.Revocation) []string {
-		return []string{r.Source, r.User, r.TokenID, tableTime(r.Created), r.Reason}
+		users := strings.Join(append([]string{r.User}, r.Users...), ",")
+		return []string{r.Source, users, r.TokenID, tableTime(r.Created), r.Reason}
 	})
 }
 
@@ -156,7 +192,7 @@ expired, so revoke a stolen one by its ID first.`,
 		if err != nil {
 			return err
 		}
-		_, store, err := openState(*path)
+		_, store, err := openAndVerifyState(cmd, *path)
 		if err != nil {
 			return err
 		}

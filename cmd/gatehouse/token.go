@@ -53,7 +53,7 @@ alone. Only its hash is stored, so it cannot be shown again.`,
 		if err != nil {
 			return fmt.Errorf("--ttl: %w", err)
 		}
-		_, store, err := openState(*path)
+		_, store, err := openAndVerifyState(cmd, *path)
 		if err != nil {
 			return err
 		}
@@ -90,7 +90,7 @@ func newTokenListCommand() *cobra.Command {
 	}
 	path, output := configFlag(cmd), listOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		_, store, err := openState(*path)
+		_, store, err := openAndVerifyState(cmd, *path)
 		if err != nil {
 			return err
 		}
@@ -118,13 +118,26 @@ func newTokenListCommand() *cobra.Command {
 	return cmd
 }
 
-func openState(configPath string) (*config.Config, state.Store, error) {
+func openState(configPath string) (*config.Config, state.Marked, error) {
 	cfg, err := config.Load(configPath)
 	if err != nil {
-		return nil, nil, err
+		return nil, state.Marked{}, err
 	}
 	store, err := state.Open(cfg.Gateway.Spec)
 	return cfg, store, err
+}
+
+// openAndVerifyState only warns of a lost state, since revocations are made
+// again there before it is reset.
+func openAndVerifyState(cmd *cobra.Command, configPath string) (*config.Config, state.Marked, error) {
+	cfg, store, err := openState(configPath)
+	if err != nil {
+		return nil, state.Marked{}, err
+	}
+	if err := store.Verify(cmd.Context()); errors.Is(err, state.ErrLost) {
+		cmd.PrintErrln("warning:", err)
+	}
+	return cfg, store, nil
 }
 
 func listOutputFlag(cmd *cobra.Command) *string {

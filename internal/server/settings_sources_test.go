@@ -17,6 +17,7 @@ func sourceSettings() []setting {
 	return []setting{
 		{source + "name", "name: machines", "name: nodes", machine, `"source":"machines"`, `"source":"nodes"`},
 		{source + "oidc.issuer", "$ISSUER", "$ISSUER/other", alice, served, "no source"},
+		{source + "oidc.discoveryURL", "keyRefresh: 1h", "keyRefresh: 1h\n        discoveryURL: $ISSUER/nothing", alice, served, "cannot be fetched"},
 		{source + "oidc.audiences", "[gatehouse, other]", "[other]", alice, served, "the token's audience"},
 		{source + "oidc.caFile", "issuer.crt", "other.crt", alice, served, "cannot be fetched"},
 		{source + "oidc.usernameClaim", "usernameClaim: sub", "usernameClaim: nick", alice, `"user":"alice"`, `"user":"ali"`},
@@ -26,6 +27,8 @@ func sourceSettings() []setting {
 		{source + "oidc.login.clientID", "clientID: first", "clientID: second", logins, `"clientID":"first"`, `"clientID":"second"`},
 		{source + "oidc.login.clientSecret", "clientSecret: first", "clientSecret: second", logins, `"clientSecret":"first"`, `"clientSecret":"second"`},
 		{source + "oidc.login.scopes", "[openid]", "[openid, email]", logins, `["openid"]`, `["openid","email"]`},
+		{source + "oidc.login.parameters", "prompt: login", "prompt: consent", logins, `{"prompt":"login"}`, `{"prompt":"consent"}`},
+		{source + "oidc.login.redirectURL", "localhost:8000", "localhost:18000", logins, "localhost:8000", "localhost:18000"},
 		{source + "tokenFile.path", "first.csv", "second.csv", static, `"user":"first"`, `"user":"second"`},
 		{source + "clientCert.caFile", "clientCert: {caFile: ca.crt", "clientCert: {caFile: other.crt", machine, served, "no valid chain"},
 		{source + "htpasswd.path", "first.htpasswd", "second.htpasswd", password, served, "password is wrong"},

@@ -53,10 +53,10 @@ func (m *Manager) admitMachine(r *http.Request, id *authn.Identity) error {
 	if err := m.admit(r, id); err != nil {
 		return err
 	}
-	if wait := m.renewals.wait(id.CredentialID); wait > 0 {
+	if wait := m.renewals.Wait(id.CredentialID); wait > 0 {
 		return tooMany("this credential is being presented too often", wait)
 	}
-	m.renewals.charge(id.CredentialID)
+	m.renewals.Charge(id.CredentialID)
 	return nil
 }
 

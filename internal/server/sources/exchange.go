@@ -41,6 +41,11 @@ func (m *Manager) token(set *Set, r *http.Request) (*protocol.TokenResponse, err
 	if err := m.admit(r, id); err != nil {
 		return nil, err
 	}
+	if err := m.limitExchanges(id.String()); err != nil {
+		return nil, err
+	}
+	m.exchanges.Charge(id.String())
+	m.sightings.Note(id)
 
 	now := time.Now()
 	// Rounded up, since a token's expiry is in whole seconds.
@@ -61,6 +66,14 @@ func (m *Manager) token(set *Set, r *http.Request) (*protocol.TokenResponse, err
 	}
 	// To OAuth clients, an expires_in of zero means never.
 	return &protocol.TokenResponse{AccessToken: token, TokenType: "Bearer", ExpiresIn: max(1, int64(issued.Expires.Sub(now)/time.Second))}, nil
+}
+
+// limitExchanges keeps one user's loop from taking the hashing and the audit log.
+func (m *Manager) limitExchanges(caller string) error {
+	if wait := m.exchanges.Wait(caller); wait > 0 {
+		return tooMany("this user asks for tokens too often, and should keep a token until it expires", wait)
+	}
+	return nil
 }
 
 // vouchedFor reports whether r has identity headers from what claims to be a
@@ -87,6 +100,14 @@ func (m *Manager) byPassword(set *Set, r *http.Request) (*authn.Identity, string
 	sources := set.passwordSources(time.Now())
 	if len(sources) == 0 {
 		return nil, "", set.whyNoPasswords()
+	}
+	// Ahead of the hashing, which is the costly part.
+	for _, s := range sources {
+		for _, l := range logins {
+			if err := m.limitExchanges(s.Name + ":" + l.user); err != nil {
+				return nil, "", err
+			}
+		}
 	}
 	record := audit.FromContext(r.Context())
 	s, user, err := m.passwords.check(r.Context(), sources, logins, record.ClientAddr())

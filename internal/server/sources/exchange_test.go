@@ -256,16 +256,20 @@ func TestHashingIsBoundedAndParallelGuessesGainLittle(t *testing.T) {
 func TestUnknownUserTakesAsLongAsAnyKnownOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		costly := string(authtest.Must(bcrypt.GenerateFromPassword([]byte("secret"), bcrypt.MinCost+1)))
-		passwords := authtest.Must(parsePasswords("htpasswd", []byte("a:"+hash("x")+"\nb:"+hash("y")+"\nc:"+costly+"\nd:"+apr1OldSecret)))
-		hashes := map[int]*slowHash{0: {}, bcrypt.MinCost: {}, bcrypt.MinCost + 1: {}}
+		sha := "$5$salt$" + strings.Repeat("a", 43)
+		passwords, _, err := parsePasswords("htpasswd", []byte("a:"+hash("x")+"\nb:"+hash("y")+"\nc:"+costly+"\nd:"+apr1OldSecret+"\ne:"+sha))
+		if err != nil {
+			t.Fatal(err)
+		}
+		hashes := map[hashCost]*slowHash{{"md5", 0}: {}, {"5", defaultRounds}: {}, {"bcrypt", bcrypt.MinCost}: {}, {"bcrypt", bcrypt.MinCost + 1}: {}}
 		for _, entry := range passwords.entries {
 			entry.hash = hashes[entry.cost]
 		}
-		for i, user := range []string{"a", "b", "c", "d", "nobody"} {
+		for i, user := range []string{"a", "b", "c", "d", "e", "nobody"} {
 			passwords.matches(user, "guess")
 			for cost, h := range hashes {
 				if h.total != i+1 {
-					t.Errorf("after user %s, %d hashes of cost %d", user, h.total, cost)
+					t.Errorf("after user %s, %d hashes of cost %v", user, h.total, cost)
 				}
 			}
 		}
@@ -289,4 +293,36 @@ func TestExchangedTokenEndsWhenItsGatewayIsNoLongerAllowed(t *testing.T) {
 	r.reload(allowing("east"))
 	authtest.Accepts(t, r, east, "edge:alice")
 	authtest.Refuses(t, r, west, authn.ReasonRevoked)
+}
+
+func TestOneUsersLoopOfExchangesIsLimited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ca := authtest.NewCA("root")
+		r := start(t, newStore(t), gatewaySource(t, ca), passwordSource(t, time.Hour, "alice:"+apr1OldSecret, "bob:"+apr1OldSecret))
+		gateway := authtest.Request("", ca.Client("proxy"))
+		gateway.Header.Set("X-Remote-User", "carol")
+		for range 200 {
+			r.want(basic("alice", "old-secret"), 200)
+			r.want(post(gateway, protocol.TokenPath, grant), 200)
+		}
+		r.want(basic("alice", "old-secret"), 429, "keep a token")
+		r.want(post(gateway, protocol.TokenPath, grant), 429)
+		r.want(basic("bob", "old-secret"), 200)
+		time.Sleep(time.Second)
+		r.want(basic("alice", "old-secret"), 200)
+	})
+}
+
+func TestOneAddressCannotFillThePasswordQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, newStore(t), passwordSource(t, time.Hour, "alice:"+hash("secret"), "bob:"+hash("secret")))
+		r.active.Load().byName["legacy"].passwords.entries["alice"].hash = &slowHash{}
+		var callers sync.WaitGroup
+		defer callers.Wait()
+		for range 2 * maxHashWaiters {
+			callers.Go(func() { r.serve(basicFrom("192.0.2.1", "alice", "guess")) })
+		}
+		synctest.Wait()
+		r.want(basicFrom("192.0.2.2", "bob", "secret"), 200)
+	})
 }

@@ -1,9 +1,11 @@
 package sources
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/tg123/go-htpasswd"
@@ -17,24 +19,34 @@ import (
 
 const (
 	maxBcryptCost = 17 // as in Apache's htpasswd
-	rehash        = "set the password again with `htpasswd -B FILE USER`, or remove the line"
+	// SHA-crypt's rounds. The most takes about as long as bcrypt's.
+	defaultRounds, maxRounds = 5000, 5_000_000
+
+	rehash = "set the password again with `htpasswd -B FILE USER`, or remove the line"
 )
 
 var (
 	bcryptHash = regexp.MustCompile(`^\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}$`)
-	apr1Hash   = regexp.MustCompile(`^\$apr1\$[^$\s]{0,8}\$[./A-Za-z0-9]{22}$`)
+	md5Hash    = regexp.MustCompile(`^\$(?:apr1|1)\$[^$\s]{0,8}\$[./A-Za-z0-9]{22}$`)
+	shaHash    = regexp.MustCompile(`^\$([56])\$(?:rounds=([1-9]\d{3,8})\$)?[^$\s=]{1,16}\$([./A-Za-z0-9]+)$`)
 )
 
 // passwordFile is an nginx or Apache password file.
 type passwordFile struct {
 	entries map[string]*passwordEntry
 	// decoys has one entry of each cost in the file.
-	decoys map[int]*passwordEntry
+	decoys map[hashCost]*passwordEntry
+}
+
+// hashCost is what decides how long a hash takes.
+type hashCost struct {
+	scheme string
+	work   int
 }
 
 type passwordEntry struct {
 	hash htpasswd.EncodedPasswd
-	cost int // bcrypt's, or 0 for $apr1$
+	cost hashCost
 	// basis ties exchanged tokens to this hash, so that a new password ends
 	// them. The salt keeps it from telling anything about the password.
 	basis string
@@ -54,30 +66,44 @@ func (f *passwordFile) matches(user, password string) bool {
 	return matched
 }
 
-// parsePasswords reads lines of user:hash, with nginx's optional :comment. Its
-// error quotes no hash.
-func parsePasswords(filename string, data []byte) (*passwordFile, error) {
+// parsePasswords reads lines of user:hash, with nginx's optional :comment. As in
+// nginx and Apache, a line that cannot be used costs only its own user, and a
+// user's first line counts. It returns such lines, and quotes no hash. A file of
+// nothing else is refused, since it is probably not a password file.
+func parsePasswords(filename string, data []byte) (*passwordFile, document.Problems, error) {
 	text, err := textfile.Normalize(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", filename, err)
+		return nil, nil, fmt.Errorf("%s: %w", filename, err)
 	}
-	file := &passwordFile{entries: map[string]*passwordEntry{}, decoys: map[int]*passwordEntry{}}
-	var problems document.Problems
+	parser := passwordParser{
+		file:   &passwordFile{entries: map[string]*passwordEntry{}, decoys: map[hashCost]*passwordEntry{}},
+		hashes: map[string]string{},
+	}
+	var skipped document.Problems
 	for i, line := range strings.Split(string(text), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
-		if err := file.add(line); err != nil {
-			problems.Addf(document.Position{File: filename, Line: i + 1}, "%v", err)
+		if err := parser.add(line); err != nil {
+			skipped.Addf(document.Position{File: filename, Line: i + 1}, "%v", err)
 		}
 	}
-	if len(problems) > 0 {
-		return nil, problems
+	if len(skipped) > 0 && len(parser.file.entries) == 0 && !parser.locked {
+		return nil, nil, skipped
 	}
-	return file, nil
+	return parser.file, skipped, nil
 }
 
-func (f *passwordFile) add(line string) error {
+type passwordParser struct {
+	file *passwordFile
+	// hashes holds what each user's first line has, usable or not.
+	hashes map[string]string
+	// locked is whether a line has a locked password.
+	locked bool
+}
+
+func (p *passwordParser) add(line string) error {
 	user, rest, ok := strings.Cut(line, ":")
 	if !ok {
 		return errors.New("the line has no colon; write it as user:hash, or start it with # if it is a comment")
@@ -88,32 +114,59 @@ func (f *passwordFile) add(line string) error {
 	}
 	hash, _, _ := strings.Cut(rest, ":")
 	hash, _, _ = strings.Cut(hash, " #")
-	entry, err := parseHash(strings.TrimSpace(hash))
+	hash = strings.TrimSpace(hash)
+	if first, repeated := p.hashes[user]; repeated {
+		if first != hash {
+			return fmt.Errorf("user %.100q has another password on an earlier line, which is the one that counts; remove one of them", user)
+		}
+		return nil
+	}
+	p.hashes[user] = hash
+	if strings.HasPrefix(hash, "!") || strings.HasPrefix(hash, "*") {
+		p.locked = true
+		return fmt.Errorf("user %.100q is locked, and cannot sign in; %s", user, rehash)
+	}
+	entry, err := parseHash(hash)
 	if err != nil {
-		return fmt.Errorf("user %.100q has %w; %s", user, err, rehash)
+		return fmt.Errorf("user %.100q cannot sign in, having %w; %s", user, err, rehash)
 	}
-	if first := f.entries[user]; first != nil && first.basis != entry.basis {
-		return fmt.Errorf("user %.100q has another password on an earlier line; remove one of them", user)
-	}
-	f.entries[user], f.decoys[entry.cost] = entry, entry
+	p.file.entries[user], p.file.decoys[entry.cost] = entry, entry
 	return nil
 }
 
 func parseHash(hash string) (*passwordEntry, error) {
 	entry := &passwordEntry{basis: digest.Of(hash).Short()}
 	var err error
-	switch {
+	switch sha := shaHash.FindStringSubmatch(hash); {
 	case bcryptHash.MatchString(hash):
-		if entry.cost, err = bcrypt.Cost([]byte(hash)); err != nil || entry.cost > maxBcryptCost {
+		entry.cost.scheme = "bcrypt"
+		entry.cost.work, err = bcrypt.Cost([]byte(hash))
+		if err != nil || entry.cost.work > maxBcryptCost {
 			return nil, fmt.Errorf("a bcrypt cost outside %d to %d", bcrypt.MinCost, maxBcryptCost)
 		}
 		entry.hash, err = htpasswd.AcceptBcrypt(hash)
-	case apr1Hash.MatchString(hash):
+	case md5Hash.MatchString(hash):
+		entry.cost.scheme = "md5"
 		entry.hash, err = htpasswd.AcceptMd5(hash)
+	case sha != nil && len(sha[3]) == shaLength(sha[1]):
+		rounds, _ := strconv.Atoi(sha[2]) // 0 if the hash names none
+		entry.cost = hashCost{scheme: sha[1], work: cmp.Or(rounds, defaultRounds)}
+		if rounds > maxRounds {
+			return nil, fmt.Errorf("a hash of more than %d rounds", maxRounds)
+		}
+		entry.hash, err = htpasswd.AcceptCryptSha(hash)
 	default:
-		return nil, fmt.Errorf("%s, and only bcrypt and $apr1$ hashes are accepted", describeHash(hash))
+		return nil, fmt.Errorf("%s, where bcrypt, $apr1$, $1$, $5$ and $6$ hashes are accepted", describeHash(hash))
 	}
 	return entry, err
+}
+
+// shaLength is that of the last part of a $5$ or $6$ hash.
+func shaLength(scheme string) int {
+	if scheme == "5" {
+		return 43
+	}
+	return 86
 }
 
 func describeHash(hash string) string {
@@ -122,9 +175,9 @@ func describeHash(hash string) string {
 		{"$2", "a bcrypt hash that is cut short or damaged"},
 		{"$apr1$", "an $apr1$ hash that is cut short or damaged"},
 		{"$$", "a hash with doubled dollar signs, as in a Compose file"},
-		{"$1$", "an MD5-crypt hash"},
-		{"$5$", "a SHA-256-crypt hash"},
-		{"$6$", "a SHA-512-crypt hash"},
+		{"$1$", "an MD5-crypt hash that is cut short or damaged"},
+		{"$5$", "a SHA-256-crypt hash that is cut short or damaged"},
+		{"$6$", "a SHA-512-crypt hash that is cut short or damaged"},
 		{"$y$", "a yescrypt hash"},
 		{"$argon2", "an Argon2 hash"},
 		{"{SHA}", "a SHA-1 hash"},

@@ -29,9 +29,9 @@ func passwordFiles() map[string]string {
 
 func TestPasswordFilesAreReadAsPeopleSaveThem(t *testing.T) {
 	for name, text := range passwordFiles() {
-		f, err := parsePasswords("htpasswd", []byte(text))
-		if err != nil {
-			t.Errorf("%s: %v", name, err)
+		f, skipped, err := parsePasswords("htpasswd", []byte(text))
+		if err != nil || len(skipped) > 0 {
+			t.Errorf("%s: %v, %v", name, err, skipped)
 		} else if len(f.entries) != 2 || !f.matches("zoë", "secret") || !f.matches("old", "old-secret") ||
 			f.matches("zoë", "old-secret") || f.matches("old", "secret") || f.matches("gone", "secret") {
 			t.Errorf("%s was misread", name)
@@ -39,7 +39,7 @@ func TestPasswordFilesAreReadAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-func TestOtherHashesAreNamedAndRefused(t *testing.T) {
+func TestOtherHashesAreNamedAndAdmitNobody(t *testing.T) {
 	for line, want := range map[string]string{
 		"bob:{SHA}s3cret":      "SHA-1",
 		"bob:$6$s3cret$abc":    "SHA-512",
@@ -52,14 +52,20 @@ func TestOtherHashesAreNamedAndRefused(t *testing.T) {
 		"s3cret":               "no colon",
 		":" + apr1OldSecret:    "empty",
 		"old:" + hash("other"): "earlier line",
-		"bob:" + strings.Replace(hash("x"), "$04$", "$31$", 1): "cost",
+		"bob:$5$rounds=999999999$s3cret$" + strings.Repeat("a", 43): "rounds",
+		"bob:" + strings.Replace(hash("x"), "$04$", "$31$", 1):      "cost",
 	} {
-		_, err := parsePasswords("htpasswd", []byte("old:"+apr1OldSecret+"\n"+line))
-		if err == nil || strings.Contains(err.Error(), "s3cret") {
-			t.Errorf("%q gave %v", line, err)
-			continue
+		f, skipped, err := parsePasswords("htpasswd", []byte("old:"+apr1OldSecret+"\n"+line))
+		if err != nil || len(f.entries) != 1 || !f.matches("old", "old-secret") || strings.Contains(skipped.Error(), "s3cret") {
+			t.Errorf("%q gave %v, %v", line, skipped, err)
 		}
-		authtest.Contains(t, err.Error(), "htpasswd:2: ", want)
+		authtest.Contains(t, skipped.Error(), "htpasswd:2: ", want)
+	}
+}
+
+func TestFileWithoutAUsablePasswordIsRefused(t *testing.T) {
+	if _, _, err := parsePasswords("htpasswd", []byte("s3cret,ci,1\nbob:{SHA}s3cret")); err == nil {
+		t.Error("the file was accepted")
 	}
 }
 
@@ -69,7 +75,7 @@ func FuzzHtpasswd(f *testing.F) {
 	}
 	f.Add("bob:\nbob:{PLAIN}guess\nbob:guess")
 	f.Fuzz(func(t *testing.T, text string) {
-		passwords, err := parsePasswords("htpasswd", []byte(text))
+		passwords, _, err := parsePasswords("htpasswd", []byte(text))
 		if err != nil {
 			authtest.Contains(t, err.Error(), "htpasswd:")
 			return
@@ -78,7 +84,7 @@ func FuzzHtpasswd(f *testing.F) {
 			if err := authn.CheckName(user); err != nil || passwords.decoys[entry.cost] == nil {
 				t.Errorf("user %q: %v, or it has no decoy", user, err)
 			}
-			if entry.cost <= 4 && entry.hash.MatchesPassword("guess") {
+			if entry.cost.work <= 4 && entry.hash.MatchesPassword("guess") {
 				t.Errorf("user %q takes a password that nobody set", user)
 			}
 		}

@@ -32,18 +32,22 @@ const (
 type issuer struct {
 	*authn.Issuer
 	ca string // PEM
-	// storeKey covers the CA too: keys fetched under one that is no longer
-	// trusted must not come back.
+	// storeKey covers the CA and the discovery document too: keys from one that
+	// is no longer trusted must not come back.
 	storeKey string
 	fetched  atomic.Int64 // Unix time
 }
 
 func (m *Manager) newIssuer(s config.Source, roots *x509.CertPool, ca string) (*issuer, error) {
 	o := s.OIDC
-	i := &issuer{ca: ca, storeKey: issuersPrefix + digest.Of(o.Issuer+"\x00"+ca).String()}
+	origin := o.Issuer + "\x00" + ca
+	if o.DiscoveryURL != "" {
+		origin += "\x00" + o.DiscoveryURL
+	}
+	i := &issuer{ca: ca, storeKey: issuersPrefix + digest.Of(origin).String()}
 	var err error
 	i.Issuer, err = authn.NewIssuer(authn.IssuerOptions{
-		Source: s.Name, URL: o.Issuer, Audiences: o.Audiences, Roots: roots,
+		Source: s.Name, URL: o.Issuer, DiscoveryURL: o.DiscoveryURL, Audiences: o.Audiences, Roots: roots,
 		UsernameClaim: o.UsernameClaim, GroupsClaim: o.GroupsClaim, RequiredClaims: o.RequiredClaims,
 		KeyRefresh: o.KeyRefresh, Logger: m.options.Logger,
 		KeysFetched: func(keySet []byte, withdrawn bool) {
@@ -72,7 +76,7 @@ func Probe(ctx context.Context, settings config.Source) error {
 
 // Discover fetches an issuer's discovery document.
 func Discover(ctx context.Context, settings *config.OIDC) (openid.Metadata, error) {
-	issuer := openid.Issuer{URL: settings.Issuer}
+	issuer := openid.Issuer{URL: settings.Issuer, DiscoveryURL: settings.DiscoveryURL}
 	if settings.CAFile != "" {
 		var err error
 		if issuer.Roots, err = certs.ReadPool(settings.CAFile); err != nil {

@@ -17,8 +17,10 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/kube"
+	"gatehouse.dev/gatehouse/internal/ration"
 	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -49,7 +51,11 @@ type Manager struct {
 	keys      *keyKeeper
 	metrics   *metrics
 	passwords *passwordGate
-	renewals  *limiter
+	sightings *credentials.Sightings
+	// renewals are rationed by enrollment, and exchanges by user.
+	renewals, exchanges *ration.Limiter
+	// outageLog spaces the lines that requests can cause.
+	outageLog rate.Sometimes
 
 	active    atomic.Pointer[Set]
 	activated chan struct{}
@@ -66,7 +72,10 @@ func New(options Options) *Manager {
 		authority: credentials.NewAuthority(options.Store, options.Logger, options.Changed),
 		keys:      newKeyKeeper(options.Store, options.Logger),
 		passwords: newPasswordGate(),
-		renewals:  newLimiter(time.Second, 30),
+		renewals:  ration.NewLimiter(time.Second, 30),
+		exchanges: ration.NewLimiter(500*time.Millisecond, 200),
+		sightings: credentials.NewSightings(options.Store, options.Logger),
+		outageLog: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 		activated: make(chan struct{}, 1),
 	}
 	m.metrics = newMetrics(m)
@@ -77,6 +86,11 @@ func New(options Options) *Manager {
 func (m *Manager) Activate(set *Set) {
 	m.active.Store(set)
 	m.keys.restore(set)
+	for _, s := range set.sources {
+		for _, problem := range s.skipped {
+			m.options.Logger.Warn("an entry of a source's file is left out", "source", s.Name, "problem", problem.Error())
+		}
+	}
 	m.metrics.forgetAbsent(set)
 	select {
 	case m.activated <- struct{}{}:
@@ -87,7 +101,7 @@ func (m *Manager) Activate(set *Set) {
 // Ready reports whether callers can be authenticated. Once true it stays so.
 func (m *Manager) Ready() bool { return m.authority.Ready() && m.active.Load() != nil }
 
-// Revoked reports, from memory, whether id's user or credential is revoked.
+// Revoked reports, from memory, whether id's user, verified address or credential is revoked.
 func (m *Manager) Revoked(id *authn.Identity) bool { return m.authority.Revoked(id) }
 
 // Run follows the store and the issuers, and collects expired records, until
@@ -103,7 +117,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return m.authority.Run(ctx) })
-	for _, run := range []func(context.Context){m.keys.run, m.runIssuers, m.collect} {
+	for _, run := range []func(context.Context){m.keys.run, m.sightings.Run, m.runIssuers, m.collect} {
 		group.Go(func() error { run(ctx); return nil })
 	}
 	return group.Wait()
@@ -125,7 +139,8 @@ func (m *Manager) runIssuers(ctx context.Context) {
 			if s.issuer == nil {
 				continue
 			}
-			if next[s.issuer] = running[s.issuer]; next[s.issuer] == nil {
+			next[s.issuer] = running[s.issuer]
+			if next[s.issuer] == nil {
 				ctx, stop := context.WithCancel(ctx)
 				next[s.issuer] = stop
 				group.Go(func() { s.issuer.Run(ctx) })
@@ -161,7 +176,8 @@ func (m *Manager) collectOnce(ctx context.Context, streamGrace *time.Duration) {
 	round, cancel := context.WithTimeout(ctx, collectInterval)
 	defer cancel()
 	deleted, err := credentials.Collect(round, m.options.Store, before)
-	if err = errors.Join(err, m.keys.collect(round)); err != nil && ctx.Err() == nil {
+	err = errors.Join(err, m.keys.collect(round), credentials.CollectCallers(round, m.options.Store))
+	if err != nil && ctx.Err() == nil {
 		m.options.Logger.Warn("cannot collect expired records", "error", err)
 	}
 	if deleted > 0 {

@@ -5,15 +5,19 @@ import (
 	"net/http"
 	"net/netip"
 	"runtime"
+	"sync"
 	"time"
 
 	"gatehouse.dev/gatehouse/internal/digest"
+	"gatehouse.dev/gatehouse/internal/ration"
 )
 
 const (
-	maxPasswordBytes = 1024
-	maxHashWaiters   = 256
-	maxHashWait      = 20 * time.Second
+	maxPasswordBytes     = 1024
+	maxHashWaiters       = 256
+	maxWaitersPerNetwork = 64
+	familiarSize         = 16384
+	maxHashWait          = 20 * time.Second
 )
 
 // login is one reading of the name and password in a request.
@@ -24,30 +28,35 @@ type login struct{ user, password string }
 type passwordGate struct {
 	hashing, waiting chan struct{}
 
-	perUserAtAddress, perAddress, perUser *limiter
+	perUserAtAddress, perAddress, perUser *ration.Limiter
 	// familiar holds the addresses at which a user has signed in. They are
 	// exempt from perUser, so that guessing from elsewhere locks nobody out.
 	familiar *digest.Cache[struct{}]
+
+	mu sync.Mutex
+	// waiters counts those in waiting, by network.
+	waiters map[string]int
 }
 
 func newPasswordGate() *passwordGate {
 	return &passwordGate{
 		hashing:          make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 		waiting:          make(chan struct{}, maxHashWaiters),
-		perUserAtAddress: newLimiter(12*time.Second, 5),
-		perAddress:       newLimiter(2*time.Second, 30),
-		perUser:          newLimiter(6*time.Second, 20),
-		familiar:         digest.NewCache[struct{}](limiterSize),
+		waiters:          map[string]int{},
+		perUserAtAddress: ration.NewLimiter(12*time.Second, 5),
+		perAddress:       ration.NewLimiter(2*time.Second, 30),
+		perUser:          ration.NewLimiter(6*time.Second, 20),
+		familiar:         digest.NewCache[struct{}](familiarSize),
 	}
 }
 
 // check returns the first source and user that one of the logins matches.
 func (g *passwordGate) check(ctx context.Context, sources []*source, logins []login, from netip.Addr) (*source, string, error) {
-	network := networkOf(from)
+	network := ration.NetworkOf(from)
 	if err := g.limit(logins, network); err != nil {
 		return nil, "", err
 	}
-	release, err := g.acquire(ctx)
+	release, err := g.acquire(ctx, network)
 	if err != nil {
 		return nil, "", err
 	}
@@ -65,22 +74,22 @@ func (g *passwordGate) check(ctx context.Context, sources []*source, logins []lo
 			}
 		}
 	}
-	g.perAddress.charge(network)
+	g.perAddress.Charge(network)
 	for i, l := range logins {
 		if i == 0 || l.user != logins[0].user {
-			g.perUserAtAddress.charge(network + l.user)
-			g.perUser.charge(l.user)
+			g.perUserAtAddress.Charge(network + l.user)
+			g.perUser.Charge(l.user)
 		}
 	}
 	return nil, "", unauthorized("the user name or the password is wrong")
 }
 
 func (g *passwordGate) limit(logins []login, network string) error {
-	wait := g.perAddress.wait(network)
+	wait := g.perAddress.Wait(network)
 	for _, l := range logins {
-		wait = max(wait, g.perUserAtAddress.wait(network+l.user))
+		wait = max(wait, g.perUserAtAddress.Wait(network+l.user))
 		if !g.familiar.Contains(digest.Of(network + l.user)) {
-			wait = max(wait, g.perUser.wait(l.user))
+			wait = max(wait, g.perUser.Wait(l.user))
 		}
 	}
 	if wait > 0 {
@@ -89,9 +98,14 @@ func (g *passwordGate) limit(logins []login, network string) error {
 	return nil
 }
 
-func (g *passwordGate) acquire(ctx context.Context) (release func(), err error) {
+func (g *passwordGate) acquire(ctx context.Context, network string) (release func(), err error) {
 	busy := &refusal{status: http.StatusServiceUnavailable, code: codeUnavailable, retryAfter: time.Second,
 		description: "too many passwords are being checked; try again shortly"}
+	ahead := g.countWaiter(network, 1)
+	defer g.countWaiter(network, -1)
+	if ahead >= maxWaitersPerNetwork {
+		return nil, busy
+	}
 	select {
 	case g.waiting <- struct{}{}:
 		defer func() { <-g.waiting }()
@@ -108,11 +122,14 @@ func (g *passwordGate) acquire(ctx context.Context) (release func(), err error) 
 	}
 }
 
-// networkOf returns a key for an address, to which a user can be appended. One
-// IPv6 host commonly has a whole /64.
-func networkOf(address netip.Addr) string {
-	if address = address.Unmap(); address.Is6() {
-		return netip.PrefixFrom(address, 64).Masked().String() + " "
+// countWaiter changes a network's count of waiters, and returns what it was.
+func (g *passwordGate) countWaiter(network string, change int) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	before := g.waiters[network]
+	g.waiters[network] += change
+	if g.waiters[network] == 0 {
+		delete(g.waiters, network)
 	}
-	return address.String() + " "
+	return before
 }

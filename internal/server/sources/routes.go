@@ -99,7 +99,9 @@ func serve[T any](m *Manager, w http.ResponseWriter, r *http.Request, method str
 func (m *Manager) refuse(w http.ResponseWriter, r *http.Request, err error) int {
 	answer := asRefusal(err)
 	if answer.status == http.StatusServiceUnavailable && answer.cause != nil {
-		m.options.Logger.Error("cannot issue a credential", "route", r.URL.Path, "error", answer.cause)
+		m.outageLog.Do(func() {
+			m.options.Logger.Error("cannot issue a credential", "route", r.URL.Path, "error", answer.cause)
+		})
 	}
 	if answer.retryAfter > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(int(answer.retryAfter/time.Second)))

@@ -2,22 +2,18 @@ package sources
 
 import (
 	"cmp"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
-	"gatehouse.dev/gatehouse/certs"
+	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/files/textfile"
 	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
@@ -37,25 +33,16 @@ type Set struct {
 	former          formerFiles
 }
 
-// source is one configured source. Of its parts, only its kind's are set.
-type source struct {
-	config.Source
-	// fingerprint covers the settings and the file that the parts depend on.
-	fingerprint digest.Sum
-
-	authenticator authn.Authenticator
-	issuer        *issuer
-	passwords     *passwordFile
-	// skipped are the entries of its file that admit nobody.
-	skipped document.Problems
-}
-
 // Authenticate implements authn.Authenticator.
 func (s *Set) Authenticate(r *http.Request) (*authn.Identity, error) {
 	if !s.manager.Ready() {
 		return nil, notReady()
 	}
-	return s.chain.Authenticate(r)
+	id, err := s.chain.Authenticate(r)
+	if err == nil {
+		s.manager.sightings.Note(id)
+	}
+	return id, err
 }
 
 func notReady() error {
@@ -153,7 +140,7 @@ func (s *Set) order() {
 		case source.ClientCert != nil:
 			certificates = append(certificates, source.authenticator)
 		case source.ServiceAccounts != nil:
-			reviews = append(reviews, source.authenticator)
+			reviews = append(reviews, byClientAddress{source.authenticator})
 		}
 	}
 	for i, certificate := range certificates {
@@ -183,6 +170,19 @@ func (u unlessGateway) Authenticate(r *http.Request) (*authn.Identity, error) {
 	return id, err
 }
 
+// byClientAddress shows a source the caller's address in place of a trusted proxy's.
+type byClientAddress struct{ source authn.Authenticator }
+
+func (b byClientAddress) Authenticate(r *http.Request) (*authn.Identity, error) {
+	record := audit.FromContext(r.Context())
+	if record == nil || !record.ClientAddr().IsValid() {
+		return b.source.Authenticate(r)
+	}
+	direct := *r
+	direct.RemoteAddr = netip.AddrPortFrom(record.ClientAddr(), 0).String()
+	return b.source.Authenticate(&direct)
+}
+
 // standing is a credentials.Standing.
 func (s *Set) standing(id *authn.Identity, basis string) (time.Time, bool) {
 	switch source := s.byName[id.Source]; {
@@ -197,96 +197,15 @@ func (s *Set) standing(id *authn.Identity, basis string) (time.Time, bool) {
 	}
 }
 
-func (m *Manager) prepareSource(settings config.Source, previous *source) (*source, error) {
-	path, _ := fileOf(settings)
-	var contents []byte
-	if path != "" {
-		var err error
-		if contents, err = os.ReadFile(path); err != nil {
-			return nil, fmt.Errorf("%w; correct the path, which is relative to this file, or the file's permissions", err)
-		}
-	}
-	s := &source{Source: settings, fingerprint: fingerprint(settings, contents)}
-	if previous != nil && previous.fingerprint == s.fingerprint {
-		s.authenticator, s.issuer, s.passwords = previous.authenticator, previous.issuer, previous.passwords
-		return s, nil
-	}
-
-	var (
-		roots *x509.CertPool
-		err   error
-	)
-	if path != "" && settings.TokenFile == nil && settings.Htpasswd == nil {
-		if roots, err = certs.ReadPool(path); err != nil {
-			return nil, err
-		}
-	}
-	switch {
-	case s.OIDC != nil:
-		s.issuer, err = m.newIssuer(settings, roots, certificatesIn(contents))
-	case s.TokenFile != nil:
-		s.authenticator, err = authn.ParseTokenFile(s.Name, path, contents)
-	case s.ClientCert != nil:
-		s.authenticator = authn.NewClientCert(s.Name, roots)
-	case s.Htpasswd != nil:
-		s.passwords, err = parsePasswords(path, contents)
-	case s.Gateway != nil:
-		s.authenticator = authn.NewGateway(s.Name, roots, s.Gateway.AllowedNames)
-	case s.ServiceAccounts != nil:
-		s.authenticator, err = authn.NewServiceAccounts(s.Name, s.ServiceAccounts.Audiences, m.review)
-	default:
-		err = errors.New("it has no kind; add oidc, tokenFile, clientCert, htpasswd, gateway or serviceAccounts")
-	}
-	return s, err
-}
-
-// fingerprint leaves out positions, and the settings that are read afresh from
-// each Set: an issuer's login and an htpasswd's until.
-func fingerprint(s config.Source, contents []byte) digest.Sum {
-	var settings string
-	switch {
-	case s.OIDC != nil:
-		o := *s.OIDC
-		o.Position, o.CAFile, o.Login = document.Position{}, "", nil
-		settings = fmt.Sprintf("%#v", o)
-	case s.TokenFile != nil:
-		settings = "tokenFile"
-	case s.ClientCert != nil:
-		settings = "clientCert"
-	case s.Htpasswd != nil:
-		settings = "htpasswd"
-	case s.Gateway != nil:
-		settings = fmt.Sprintf("gateway %q", s.Gateway.AllowedNames)
-	case s.ServiceAccounts != nil:
-		settings = fmt.Sprintf("serviceAccounts %q", s.ServiceAccounts.Audiences)
-	}
-	return digest.Of(settings + "\x00" + string(contents))
-}
-
-// certificatesIn returns a PEM file's certificates and nothing else of it. They
-// are published, and the file may hold a key.
-func certificatesIn(contents []byte) string {
-	rest, _ := textfile.Normalize(contents) // ReadPool has reported any fault
-	var certificates []byte
-	for {
-		var block *pem.Block
-		if block, rest = pem.Decode(rest); block == nil {
-			return string(certificates)
-		}
-		if block.Type == "CERTIFICATE" {
-			certificates = append(certificates, pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes})...)
-		}
-	}
-}
-
 func (s *Set) wellKnown(now time.Time) protocol.WellKnown {
 	known := protocol.WellKnown{Logins: []protocol.Login{}, Password: len(s.passwordSources(now)) > 0}
 	for _, source := range s.sources {
 		known.Gateway = known.Gateway || source.Gateway != nil
 		if o := source.OIDC; o != nil && o.Login != nil {
 			known.Logins = append(known.Logins, protocol.Login{
-				Source: source.Name, Issuer: o.Issuer, IssuerCA: source.issuer.ca,
+				Source: source.Name, Issuer: o.Issuer, IssuerCA: source.issuer.ca, DiscoveryURL: o.DiscoveryURL,
 				ClientID: o.Login.ClientID, ClientSecret: o.Login.ClientSecret, Scopes: o.Login.Scopes,
+				Parameters: o.Login.Parameters, RedirectURL: o.Login.RedirectURL,
 			})
 		}
 	}
@@ -298,16 +217,4 @@ func (s *Set) passwordSources(now time.Time) []*source {
 	return slices.DeleteFunc(slices.Clone(s.sources), func(source *source) bool {
 		return source.passwords == nil || !now.Before(source.Htpasswd.Until)
 	})
-}
-
-// Warnings returns the entries of the sources' files that are left out.
-func Warnings(spec config.GatewaySpec) document.Problems {
-	var warnings document.Problems
-	manager := New(Options{})
-	for _, settings := range spec.Sources {
-		if s, err := manager.prepareSource(settings, nil); err == nil {
-			warnings = append(warnings, s.skipped...)
-		}
-	}
-	return warnings
 }

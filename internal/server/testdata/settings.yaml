@@ -30,7 +30,7 @@ spec:
         groupsClaim: groups
         requiredClaims: {hd: example.com}
         keyRefresh: 1h
-        login: {clientID: first, clientSecret: first, scopes: [openid]}
+        login: {clientID: first, clientSecret: first, scopes: [openid], parameters: {prompt: login}, redirectURL: "http://localhost:8000"}
     - {name: static, tokenFile: {path: first.csv}}
     - {name: machines, clientCert: {caFile: ca.crt}}
     - {name: legacy, htpasswd: {path: first.htpasswd, until: 2999-01-01}}

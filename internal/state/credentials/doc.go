@@ -1,5 +1,5 @@
 // Package credentials issues, verifies and revokes Gatehouse's own tokens and
-// certificates, and holds the revocations of every source.
+// certificates, and holds the revocations and the known callers of every source.
 //
 // It trusts the state store: whoever can write there, or read its keys, can be
 // anybody. It guarantees that a token's secret is never stored, that every

@@ -16,7 +16,7 @@ const (
 	tokensPrefix      = "tokens/"
 	enrollmentsPrefix = "enrollments/"
 	revocationsPrefix = "revocations/"
-	signingKeyName    = "keys/tokens"
+	signingKeyName    = state.SigningKey
 	clientCAName      = "client"
 )
 
@@ -47,10 +47,13 @@ type tokenRecord struct {
 	Hash string `json:"sha256,omitempty"`
 }
 
-// Revocation ends a user of a source or, if TokenID is set, one credential.
+// Revocation ends a user of a source, by name or verified address, or, if TokenID is set, one credential.
 type Revocation struct {
-	Source  string    `json:"source,omitempty"`
-	User    string    `json:"user,omitempty"`
+	Source string `json:"source,omitempty"`
+	User   string `json:"user,omitempty"`
+	// Users are those who were known to have User as their verified address.
+	// They are revoked too, since a person can ask for a token without it.
+	Users   []string  `json:"users,omitempty"`
 	TokenID string    `json:"tokenID,omitempty"`
 	Reason  string    `json:"reason,omitempty"`
 	Created time.Time `json:"created"`

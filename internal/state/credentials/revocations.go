@@ -39,9 +39,16 @@ func Revoke(ctx context.Context, store state.Store, r Revocation) (Revocation, e
 	}
 	// A server reads revocations all or nothing, so beside a damaged one this
 	// would be acknowledged and never take effect.
-	if _, err := Revocations(ctx, store); err != nil {
+	existing, err := Revocations(ctx, store)
+	if err != nil {
 		return r, err
 	}
+	for _, earlier := range existing {
+		if earlier.subject() == r.subject() {
+			r.Users = slices.Concat(r.Users, earlier.Users)
+		}
+	}
+	r.Users = slices.Compact(slices.Sorted(slices.Values(r.Users)))
 	r.Created = time.Now().UTC()
 	if isStoredID(r.TokenID) {
 		token, err := get[tokenRecord](ctx, store, enrollmentsPrefix+r.TokenID)
@@ -89,13 +96,21 @@ func NewRevoked(revocations []Revocation) Revoked {
 	revoked := make(Revoked, len(revocations))
 	for _, r := range revocations {
 		revoked[r.subject()] = true
+		for _, user := range r.Users {
+			revoked[userSubject(r.Source, user)] = true
+		}
 	}
 	return revoked
 }
 
-// Covers reports whether id's user or credential is revoked.
+// Covers reports whether id's user, verified address or credential is revoked.
 func (r Revoked) Covers(id *authn.Identity) bool {
-	return len(r) > 0 && (r[userSubject(id.Source, id.User)] || id.CredentialID != "" && r[subject{tokenID: id.CredentialID}])
+	if len(r) == 0 {
+		return false
+	}
+	byAddress := id.Email != "" && r[userSubject(id.Source, id.Email)]
+	byCredential := id.CredentialID != "" && r[subject{tokenID: id.CredentialID}]
+	return r[userSubject(id.Source, id.User)] || byAddress || byCredential
 }
 
 // Identity returns the caller that t stands for.

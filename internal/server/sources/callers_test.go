@@ -1,0 +1,19 @@
+package sources
+
+import (
+	"testing"
+
+	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/internal/state/credentials"
+)
+
+func TestRevocationMatchesAVerifiedAddressWithinItsSource(t *testing.T) {
+	r := start(t, newStore(t))
+	r.revoke(credentials.Revocation{Source: "corp", User: "Alice@example.com"})
+	if !r.Revoked(&authn.Identity{Source: "corp", User: "opaque", Email: "alice@Example.com"}) {
+		t.Error("the address is not revoked")
+	}
+	if r.Revoked(&authn.Identity{Source: "partner", User: "opaque", Email: "alice@example.com"}) {
+		t.Error("another source's user is revoked")
+	}
+}
