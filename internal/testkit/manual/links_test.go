@@ -29,7 +29,7 @@ func TestEveryRelativeLinkResolves(t *testing.T) {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && slices.Contains([]string{".git", ".tools", "bin", "dist"}, name):
+		case entry.IsDir() && slices.Contains([]string{".git", ".tools", "bin", "dist", "test/clients/node_modules"}, name):
 			return fs.SkipDir
 		case path.Ext(name) == ".md":
 			pages = append(pages, name)
