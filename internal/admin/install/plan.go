@@ -69,7 +69,7 @@ func manifestOptions(spec config.GatewaySpec) authz.ManifestOptions {
 	options := authz.ManifestOptions{
 		Instance:          cmp.Or(spec.RBAC.Instance, DefaultName),
 		Subject:           subject(spec.RBAC),
-		ConcurrencyShares: int32(spec.RBAC.ConcurrencyShares), //nolint:gosec // the configuration bounds it
+		ConcurrencyShares: int32(spec.RBAC.ConcurrencyShares),
 		TokenReviews:      slices.ContainsFunc(spec.Sources, func(s config.Source) bool { return s.ServiceAccounts != nil }),
 	}
 	if spec.StateIsUpstream() {
