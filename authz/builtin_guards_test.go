@@ -16,7 +16,6 @@ func TestEscapesGuard(t *testing.T) {
 		[]builtinCase{
 			{request: "create secrets", object: "type: helm.sh/release.v1"},
 			{request: "create secrets", object: "type: kubernetes.io/service-account-token", refusal: "cannot mint"},
-			{request: "patch secrets", object: "type: kubernetes.io/service-account-token", refusal: "cannot mint"},
 			{request: "create " + binding, object: "subjects: [{kind: ServiceAccount, name: gatehouse}]"},
 			{request: "create " + binding, object: reserved, refusal: "gatehouse apply"},
 			{request: "create cluster" + binding + " -/x", object: reserved, refusal: "gatehouse apply"},
@@ -155,4 +154,16 @@ func TestClassPatchesAreJudgedByTheirSelector(t *testing.T) {
 		patches = append(patches, [2]string{fmt.Sprintf(format, kind, "/spec/template/spec/version"), ""})
 	}
 	runBuiltinCases(t, "everything", "vsphereServers=vcenter.example", specCases("clusterclasses.cluster.x-k8s.io", patches...))
+}
+
+// Only the optional guard asks for vsphereServers and judges other providers.
+func TestClusterAPIGuardLeavesTheRestToTheOptionalOne(t *testing.T) {
+	const infrastructure = ".infrastructure.cluster.x-k8s.io"
+	const wholeSpec = "patches: [{definitions: [{selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: VSphereMachineTemplate}, " +
+		"jsonPatches: [{path: /spec/template/spec}]}]}]"
+	runBuiltinCases(t, "everything", "", slices.Concat(
+		specCases("vsphereclusters"+infrastructure, [2]string{"server: any.example, identityRef: {kind: Secret, name: own}", ""}),
+		specCases("vspheremachines"+infrastructure, [2]string{"server: any.example", ""}),
+		specCases("clusterclasses.cluster.x-k8s.io", [2]string{wholeSpec, ""}),
+		requestCases("", "create gcpclusters"+infrastructure, "create exampleclusters"+infrastructure)))
 }

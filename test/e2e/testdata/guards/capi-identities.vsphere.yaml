@@ -1,10 +1,12 @@
 # The vSphere provider.
-- name: a VSphereCluster with its own Secret, at any server
+- name: a VSphereCluster with its own Secret
+  params: &listed {vsphereServers: [vcenter.example]}
   object:
     apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
     kind: VSphereCluster
     spec: &own {server: vcenter.example, identityRef: {kind: Secret, name: own}}
 - name: a VSphereCluster without an identity
+  params: *listed
   object:
     apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
     kind: VSphereCluster
@@ -12,6 +14,7 @@
   refused: sends its own password
   allowedBy: &controller {controllerAccounts: [vsphere]}
 - name: a VSphereClusterTemplate with a shared identity
+  params: *listed
   object:
     apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
     kind: VSphereClusterTemplate
@@ -30,7 +33,7 @@
     kind: VSphereClusterTemplate
 
 - name: a VSphereVM at a listed server
-  params: &listed {vsphereServers: [vcenter.example]}
+  params: *listed
   object:
     apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
     kind: VSphereVM
@@ -38,6 +41,7 @@
   refused: send its own password
   allowedBy: *controller
 - name: an annotation on the controller's VSphereVM
+  params: *listed
   stored:
     apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
     kind: VSphereVM
@@ -49,6 +53,7 @@
     metadata: {labels: *cluster, annotations: {note: held}}
     spec: *machine
 - name: a VSphereVM that leaves its cluster
+  params: *listed
   stored:
     apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
     kind: VSphereVM
@@ -61,6 +66,7 @@
   refused: send its own password
   allowedBy: *controller
 - name: a VSphereVM that gets another server
+  params: {vsphereServers: [vcenter.example, other.example]}
   stored:
     apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
     kind: VSphereVM

@@ -50,7 +50,7 @@
             - selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, matchResources: {controlPlane: true}}
               jsonPatches: [{op: remove, path: /spec/template/spec}]
             - selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: VSphereMachineTemplate, matchResources: {controlPlane: true}}
-              jsonPatches: [{op: remove, path: /spec/template/spec}]
+              jsonPatches: [{op: remove, path: /spec/template/spec/numCPUs}]
             - selector: {apiVersion: vmware.infrastructure.cluster.x-k8s.io/v1beta2, kind: VSphereClusterTemplate, matchResources: {infrastructureCluster: true}}
               jsonPatches: [{op: remove, path: /spec}]
             - selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, kind: AzureASOManagedControlPlaneTemplate, matchResources: {controlPlane: true}}

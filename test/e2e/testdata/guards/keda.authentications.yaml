@@ -7,8 +7,8 @@
       podIdentity: {provider: none}
       secretTargetRef: [{parameter: password, name: own, key: password}]
       boundServiceAccountToken: [{parameter: token, serviceAccountName: own}]
-      gcpSecretManager: {secrets: [], credentials: {clientSecret: &own {valueFrom: {secretKeyRef: {name: own, key: key}}}}}
-      hashiCorpVault: {address: "https://vault.example", secrets: [], authentication: kubernetes, credential: {serviceAccountName: own}}
+      gcpSecretManager: {secrets: [{parameter: key, id: key}], credentials: {clientSecret: &own {valueFrom: {secretKeyRef: {name: own, key: key}}}}}
+      hashiCorpVault: {address: "https://vault.example", secrets: &paths [{parameter: key, path: team, key: key}], authentication: kubernetes, credential: {serviceAccountName: own}}
 - name: the operator's own AWS role
   params: &role {kedaPodIdentities: ["aws/arn:aws:iam::1:role/team"]}
   object:
@@ -44,14 +44,14 @@
   object:
     apiVersion: keda.sh/v1alpha1
     kind: TriggerAuthentication
-    spec: {gcpSecretManager: {secrets: [], podIdentity: {provider: gcp}}}
+    spec: {gcpSecretManager: {secrets: [{parameter: key, id: key}], podIdentity: {provider: gcp}}}
   refused: a podIdentity must be
   allowedBy: {kedaPodIdentities: [gcp]}
 - name: a secret store without credentials
   object:
     apiVersion: keda.sh/v1alpha1
     kind: TriggerAuthentication
-    spec: {awsSecretManager: {secrets: [], podIdentity: {provider: none}}}
+    spec: {awsSecretManager: {secrets: [{parameter: key, name: key}], podIdentity: {provider: none}}}
   refused: its own credentials
   allowedBy: &operator {kedaPodIdentities: [operator]}
 - name: Vault with the operator's token
@@ -59,7 +59,7 @@
   object:
     apiVersion: keda.sh/v1alpha1
     kind: TriggerAuthentication
-    spec: {hashiCorpVault: {address: "https://vault.example", secrets: [], authentication: kubernetes}}
+    spec: {hashiCorpVault: {address: "https://vault.example", secrets: *paths, authentication: kubernetes}}
   refused: hashiCorpVault needs
   allowedBy: &vault {kedaVaultAddresses: ["https://vault.example"]}
 - name: Vault with a token file
@@ -69,7 +69,7 @@
     spec:
       hashiCorpVault:
         address: "https://vault.example"
-        secrets: []
+        secrets: *paths
         authentication: kubernetes
         credential: {serviceAccountName: own, serviceAccount: /var/run/token}
   refused: hashiCorpVault needs
@@ -101,6 +101,6 @@
   object:
     apiVersion: keda.sh/v1alpha1
     kind: TriggerAuthentication
-    spec: {awsSecretManager: {secrets: [], credentials: {accessKey: *own, accessSecretKey: *own}}}
+    spec: {awsSecretManager: {secrets: [{parameter: key, name: key}], credentials: {accessKey: *own, accessSecretKey: *own}}}
   refused: every Secret must be
   allowedBy: *secrets
