@@ -2,13 +2,9 @@ package proxy
 
 import (
 	"context"
-	"errors"
-	"net/http"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/proxy/internal/checked"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -59,7 +55,7 @@ func (x *exchange) forwardAdmitted(request *checked.Request) error {
 
 func (x *exchange) checkedRequest() *checked.Request {
 	return &checked.Request{
-		Send: x.send, Shared: &x.proxy.checks, Caller: x.caller, Request: x.request, Offered: x.offered,
+		Send: x.send, Shared: &x.proxy.checks, Caller: x.caller, Request: x.request, Discover: x.discover,
 		Call: wire.Call{
 			Method: x.in.Method, Path: x.url.Path, Query: x.url.Query(),
 			Accept: x.in.Header.Get("Accept"), ContentType: x.in.Header.Get("Content-Type"), Body: x.body,
@@ -67,21 +63,6 @@ func (x *exchange) checkedRequest() *checked.Request {
 	}
 }
 
-// offered refuses, in the apiserver's words, a verb that the API does not have
-// at the request's URL.
-func (x *exchange) offered(ctx context.Context) error {
-	req := &x.request
-	resource, err := x.proxy.scopes.Resource(ctx, req.APIGroup, req.APIVersion, req.Resource)
-	refusal := &wire.Refusal{Details: &metav1.StatusDetails{}}
-	switch {
-	case errors.Is(err, cluster.ErrNoResource), err == nil && !resource.Namespaced && req.Namespace != "":
-		refusal.Code, refusal.Message = http.StatusNotFound, "the server could not find the requested resource"
-	case err != nil:
-		return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot reach the discovery of this resource's API; try again").Because(err).Retryable()
-	case !slices.Contains(resource.Verbs, req.Verb), resource.Namespaced && req.Namespace == "":
-		refusal.Code, refusal.Message = http.StatusMethodNotAllowed, "the server does not allow this method on the requested resource"
-	default:
-		return nil
-	}
-	return refusal
+func (x *exchange) discover(ctx context.Context) (metav1.APIResource, error) {
+	return x.proxy.scopes.Resource(ctx, x.request.APIGroup, x.request.APIVersion, x.request.Resource)
 }

@@ -21,6 +21,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -37,8 +38,11 @@ const (
 // list is a page of a collection, or the objects that were deleted from it.
 type list struct {
 	metav1.TypeMeta `json:",inline"`
-	Metadata        metav1.ListMeta   `json:"metadata"`
+	Metadata        json.RawMessage   `json:"metadata"`
 	Items           []json.RawMessage `json:"items"`
+
+	// position is Metadata, decoded.
+	position metav1.ListMeta
 }
 
 // deletion is a deletecollection under way.
@@ -59,7 +63,7 @@ type deletion struct {
 func (r *Request) DeleteCollection(ctx context.Context, w http.ResponseWriter, parts []authz.Slice, query url.Values) error {
 	r.account = r.Shared.open(parts[0].Grant, r.Caller)
 	defer r.Release()
-	if err := r.Offered(ctx); err != nil {
+	if err := r.checkOffered(ctx); err != nil {
 		return err
 	}
 	options, err := r.collectionOptions(query)
@@ -76,9 +80,26 @@ func (r *Request) DeleteCollection(ctx context.Context, w http.ResponseWriter, p
 	}
 	w.Header()["Warning"] = d.warnings
 	if d.deletedBytes > maxDeletedBytes {
-		wire.WriteJSON(w, http.StatusOK, &metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, ListMeta: d.deleted.Metadata, Status: metav1.StatusSuccess})
+		wire.WriteJSON(w, http.StatusOK, &metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, ListMeta: d.deleted.position, Status: metav1.StatusSuccess})
 	} else {
 		wire.WriteJSON(w, http.StatusOK, &d.deleted)
+	}
+	return nil
+}
+
+// checkOffered refuses a deletecollection where the API has none. The apiserver
+// cannot, since it sees only a list and deletes.
+func (r *Request) checkOffered(ctx context.Context) error {
+	resource, err := r.Discover(ctx)
+	switch {
+	case errors.Is(err, cluster.ErrNoResource):
+		return wire.NoResource()
+	case err != nil:
+		return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot reach the discovery of this resource's API; try again").Because(err).Retryable()
+	case !resource.Namespaced && r.Request.Namespace != "":
+		return wire.NoResource()
+	case !slices.Contains(resource.Verbs, "deletecollection"), resource.Namespaced && r.Request.Namespace == "":
+		return wire.NoMethod()
 	}
 	return nil
 }
@@ -121,12 +142,12 @@ func (d *deletion) deleteSlices(ctx context.Context, parts []authz.Slice, query 
 }
 
 func (d *deletion) deleteSlice(ctx context.Context, slice *authz.Slice, query url.Values) error {
-	for first := true; ; first = false {
+	for {
 		page, err := d.listPage(ctx, slice, query)
 		if err != nil {
 			return err
 		}
-		d.deleted.TypeMeta, d.deleted.Metadata = page.TypeMeta, page.Metadata
+		d.deleted.TypeMeta, d.deleted.Metadata, d.deleted.position = page.TypeMeta, page.Metadata, page.position
 		for _, item := range page.Items {
 			if err := d.deleteItem(ctx, slice, item); err != nil {
 				return err
@@ -134,14 +155,13 @@ func (d *deletion) deleteSlice(ctx context.Context, slice *authz.Slice, query ur
 		}
 		d.account.keepOnly(min(d.deletedBytes, maxDeletedBytes))
 		d.listed += int64(len(page.Items))
-		if page.Metadata.Continue == "" || (d.limit > 0 && d.listed >= d.limit) {
+		if page.position.Continue == "" || (d.limit > 0 && d.listed >= d.limit) {
 			return nil
 		}
-		if first { // from here on the token holds the version
-			query.Del("resourceVersion")
-			query.Del("resourceVersionMatch")
-		}
-		query.Set("continue", page.Metadata.Continue)
+		// From here on the token holds the version.
+		query.Del("resourceVersion")
+		query.Del("resourceVersionMatch")
+		query.Set("continue", page.position.Continue)
 	}
 }
 
@@ -177,7 +197,8 @@ func (d *deletion) listPage(ctx context.Context, slice *authz.Slice, query url.V
 func (l *list) decode(data []byte) error {
 	// An aggregated API can answer with anything, and each item takes some memory.
 	var counted struct {
-		Items []struct{} `json:"items"`
+		Metadata metav1.ListMeta `json:"metadata"`
+		Items    []struct{}      `json:"items"`
 	}
 	if err := utiljson.Unmarshal(data, &counted); err != nil {
 		return wire.Unreadable(err)
@@ -185,6 +206,7 @@ func (l *list) decode(data []byte) error {
 	if len(counted.Items) > len(data)/len(`{"metadata":{"name":""}}`) {
 		return wire.Unreadable(errors.New("the list's items have no names"))
 	}
+	l.position = counted.Metadata
 	if err := utiljson.Unmarshal(data, l); err != nil {
 		return wire.Unreadable(err)
 	}

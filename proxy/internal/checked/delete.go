@@ -7,11 +7,10 @@ import (
 	"net/http"
 
 	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
@@ -96,22 +95,24 @@ func (r *Request) deleteOptions() (*metav1.DeleteOptions, error) {
 	return options, nil
 }
 
-// setPreconditions pins a delete, once the caller's own preconditions have held.
+// setPreconditions pins a delete. One of the caller's own that does not hold is
+// kept, so that the apiserver words the refusal, if with the other pin it can
+// never come to hold.
 func (r *Request) setPreconditions(options *metav1.DeleteOptions, stored *object) error {
 	uid, version := types.UID(stored.uid), stored.version
-	var failed error
 	switch own := options.Preconditions; {
 	case own == nil:
 	case own.UID != nil && *own.UID != uid:
-		failed = fmt.Errorf("the UID in the precondition (%s) does not match the UID in record (%s). The object might have been deleted and then recreated", *own.UID, uid)
+		if version == "" {
+			return r.conflict(fmt.Sprintf("the UID in the precondition (%s) does not match the UID in record (%s)", *own.UID, uid))
+		}
+		uid = *own.UID // no other object has this version
 	case own.ResourceVersion != nil && *own.ResourceVersion != version:
-		failed = fmt.Errorf("the ResourceVersion in the precondition (%s) does not match the ResourceVersion in record (%s). The object might have been modified", *own.ResourceVersion, version)
-	}
-	if failed != nil {
-		// The apiserver names the kind here, and elsewhere the resource.
-		refusal := asRefusal(apierrors.NewConflict(schema.GroupResource{Group: r.Request.APIGroup, Resource: stored.Kind}, r.Request.Name, failed))
-		refusal.Warnings = r.deprecations
-		return refusal
+		order, err := resourceversion.CompareResourceVersion(*own.ResourceVersion, version)
+		if err != nil || order > 0 {
+			return r.conflict(fmt.Sprintf("the ResourceVersion in the precondition (%s) does not match the ResourceVersion in record (%s)", *own.ResourceVersion, version))
+		}
+		version = *own.ResourceVersion // which is in the past
 	}
 	options.Preconditions = &metav1.Preconditions{UID: &uid, ResourceVersion: &version}
 	return nil

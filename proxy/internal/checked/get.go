@@ -20,7 +20,7 @@ func (r *Request) get(ctx context.Context, o *authz.Option) (*Reply, error) {
 	call := withQuery(r.Call, func(query url.Values) { query.Del("resourceVersion") })
 	call.Accept = cmp.Or(wire.Accepting(call.Accept, wire.JSON, wire.YAML, wire.Protobuf), call.Accept)
 	call.As = o.Grant
-	if r.Request.Subresource == "scale" || strings.Contains(call.Accept, "Table") {
+	if call.Method == http.MethodHead || r.Request.Subresource == "scale" || strings.Contains(call.Accept, "Table") {
 		return r.getView(ctx, o, call)
 	}
 	answer, err := r.fetch(ctx, call)
@@ -45,7 +45,8 @@ func (r *Request) get(ctx context.Context, o *authz.Option) (*Reply, error) {
 }
 
 // getView is for an answer in which Gatehouse does not find the labels: a Table,
-// a Scale, or YAML. It is returned only if it is of the version that was judged.
+// a Scale, YAML, or the answer to a HEAD. It is returned only if it is of the
+// version that was judged.
 func (r *Request) getView(ctx context.Context, o *authz.Option, call wire.Call) (*Reply, error) {
 	stored, err := r.readOwned(ctx, o)
 	if err != nil {
@@ -74,7 +75,7 @@ func (r *Request) getView(ctx context.Context, o *authz.Option, call wire.Call) 
 // inspectable leaves out YAML, which costs too much to decode.
 func inspectable(answer *wire.Answer) bool {
 	mediaType := wire.MediaType(answer.Header.Get("Content-Type"))
-	return mediaType == wire.JSON || mediaType == wire.Protobuf
+	return len(answer.Body) > 0 && (mediaType == wire.JSON || mediaType == wire.Protobuf)
 }
 
 func heldReply(answer *wire.Answer) *Reply {

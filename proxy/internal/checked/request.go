@@ -9,10 +9,12 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -38,9 +40,8 @@ type Request struct {
 	Request authz.Request
 	// Call is the request as the caller sent it.
 	Call wire.Call
-	// Offered returns the refusal for a verb that the API lacks. It is asked
-	// where the apiserver itself never sees the caller's verb.
-	Offered func(context.Context) error
+	// Discover returns what discovery says of the resource, or cluster.ErrNoResource.
+	Discover func(context.Context) (metav1.APIResource, error)
 
 	account *account
 	// found and deprecations are from the latest read of the object.
@@ -83,6 +84,9 @@ func (r *Request) Serve(ctx context.Context, options []authz.Option) (*Reply, *a
 		attempt = r.create
 	}
 	reply, option, err := r.try(ctx, options, attempt)
+	if errors.Is(err, errNotOwned) && !r.found && r.lacksResource(ctx) {
+		return nil, nil, wire.NoResource()
+	}
 	if err == nil && r.Request.Verb != "get" {
 		r.Release() // a write's reply is still upstream
 	}
@@ -98,6 +102,12 @@ func (r *Request) Admit(ctx context.Context, options []authz.Option) (*authz.Opt
 		return nil, err
 	})
 	return option, r.finalError(err)
+}
+
+// lacksResource tells a resource that is not installed from an object that is absent.
+func (r *Request) lacksResource(ctx context.Context) bool {
+	_, err := r.Discover(ctx)
+	return errors.Is(err, cluster.ErrNoResource)
 }
 
 // Release gives back the memory that the request holds.

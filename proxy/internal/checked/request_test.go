@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"gatehouse.dev/gatehouse/authn"
@@ -65,8 +66,9 @@ func requestOf(t *testing.T, shared *Shared, team, user, verb string, send wire.
 	}
 	r := &Request{
 		Send: send, Shared: shared, Caller: &authn.Identity{Source: "corp", User: user},
-		Request: authz.Request{Verb: verb, APIVersion: "v1", Resource: "configmaps", Namespace: "shared", Name: "x"},
-		Call:    wire.Call{Method: strings.ToUpper(verb)},
+		Request:  authz.Request{Verb: verb, APIVersion: "v1", Resource: "configmaps", Namespace: "shared", Name: "x"},
+		Call:     wire.Call{Method: strings.ToUpper(verb)},
+		Discover: func(context.Context) (metav1.APIResource, error) { return metav1.APIResource{}, nil },
 	}
 	if verb == "patch" {
 		r.Call.ContentType, r.Call.Body = string(types.MergePatchType), []byte("{}")

@@ -114,3 +114,13 @@ func reason(code int) metav1.StatusReason {
 func Unreadable(cause error) *Refusal {
 	return Refuse(http.StatusBadGateway, "Gatehouse could not read the apiserver's answer").Because(cause)
 }
+
+// NoResource is the apiserver's answer to a URL that it does not serve.
+func NoResource() *Refusal {
+	return &Refusal{Code: http.StatusNotFound, Message: "the server could not find the requested resource", Details: &metav1.StatusDetails{}}
+}
+
+// NoMethod is its answer to a method that a URL does not take.
+func NoMethod() *Refusal {
+	return &Refusal{Code: http.StatusMethodNotAllowed, Message: "the server does not allow this method on the requested resource", Details: &metav1.StatusDetails{}}
+}
