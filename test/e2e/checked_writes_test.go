@@ -238,6 +238,7 @@ func checkCallCounts(s *sharedSite) {
 		{apiCall{method: http.MethodPost, path: s.path("deployments"), body: body}, "POST?dryRun POST"},
 		{apiCall{method: http.MethodGet, path: path}, "GET"},
 		{apiCall{method: http.MethodGet, path: path, accept: asTable}, "GET GET"},
+		{apiCall{method: http.MethodGet, path: path, accept: asYAML}, "GET GET GET"},
 		{apiCall{method: http.MethodPatch, path: path, contentType: asMergePatch, body: patch}, "GET PATCH?dryRun PATCH"},
 		{apiCall{method: http.MethodPatch, path: path + "/scale", contentType: asMergePatch, body: patch}, "GET GET PATCH?dryRun PATCH"},
 		{apiCall{method: http.MethodPut, path: path, body: body}, "GET PUT?dryRun PUT?dryRun PUT"},

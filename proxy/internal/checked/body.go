@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -112,10 +112,6 @@ func (b *body) pin(p pins) ([]byte, error) {
 	return b.edit(p)
 }
 
-func (b *body) noteMetadata(stated *metav1.ObjectMeta) {
-	b.name, b.uid, b.version = stated.Name, string(stated.UID), stated.ResourceVersion
-}
-
 // readYAML converts as the apiserver does. JSON is YAML, so the type stays.
 func (b *body) readYAML(data []byte) error {
 	if json.Valid(data) {
@@ -164,9 +160,16 @@ func (b *body) readJSON(data []byte) error {
 		return err
 	}
 	// A strategic merge patch has directives where metadata has values.
-	var stated metav1.PartialObjectMetadata
-	b.opaque = wire.Decode(wire.JSON, data, &stated) != nil
-	b.noteMetadata(&stated.ObjectMeta)
+	var stated struct {
+		Metadata struct {
+			Name            string            `json:"name"`
+			UID             string            `json:"uid"`
+			ResourceVersion string            `json:"resourceVersion"`
+			Labels          map[string]string `json:"labels"`
+		} `json:"metadata"`
+	}
+	b.opaque = utiljson.Unmarshal(data, &stated) != nil
+	b.name, b.uid, b.version = stated.Metadata.Name, stated.Metadata.UID, stated.Metadata.ResourceVersion
 	b.edit = func(p pins) ([]byte, error) {
 		object, err := parseMembers(data)
 		if err != nil {
@@ -229,7 +232,7 @@ func (b *body) readProtobuf(data []byte) error {
 	if err != nil {
 		return err
 	}
-	b.noteMetadata(stated)
+	b.name, b.uid, b.version = stated.Name, string(stated.UID), stated.ResourceVersion
 	b.edit = func(p pins) ([]byte, error) {
 		const metadataField, labelsField, keyField, valueField = 1, 11, 1, 2
 		var metadata []byte

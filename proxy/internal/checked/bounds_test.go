@@ -92,6 +92,13 @@ func TestCostlyBodiesAreRefusedBeforeTheyAreDecoded(t *testing.T) {
 	}
 }
 
+func TestMetadataThatIsNotPinnedIsNotDecoded(t *testing.T) {
+	data := `{"metadata": {"managedFields": [` + strings.Repeat("{},", 400_000) + `{}]}}`
+	if _, allocated, err := parseAndPin(wire.JSON, data); err != nil || allocated > wire.MaxCost {
+		t.Errorf("got %v, after allocating %d MiB", err, allocated>>20)
+	}
+}
+
 func TestRepeatedMetadataDoesNotMultiplyThePins(t *testing.T) {
 	data := `{` + strings.Repeat(`"metadata":{},`, 1000) + `"a":0}`
 	if pinned, _, err := parseAndPin(wire.JSON, data); err == nil {

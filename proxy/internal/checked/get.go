@@ -20,7 +20,8 @@ func (r *Request) get(ctx context.Context, o *authz.Option) (*Reply, error) {
 	call := withQuery(r.Call, func(query url.Values) { query.Del("resourceVersion") })
 	call.Accept = cmp.Or(wire.Accepting(call.Accept, wire.JSON, wire.YAML, wire.Protobuf), call.Accept)
 	call.As = o.Grant
-	if call.Method == http.MethodHead || r.Request.Subresource == "scale" || strings.Contains(call.Accept, "Table") {
+	asksForView := strings.Contains(call.Accept, "Table") || strings.HasPrefix(call.Accept, wire.YAML)
+	if asksForView || call.Method == http.MethodHead || r.Request.Subresource == "scale" {
 		return r.getView(ctx, o, call)
 	}
 	answer, err := r.fetch(ctx, call)
