@@ -23,7 +23,7 @@ type Reply struct {
 
 // fetch makes a call, and holds its answer on the request's account.
 func (r *Request) fetch(ctx context.Context, call wire.Call) (*wire.Answer, error) {
-	response, err := r.Send(ctx, call)
+	response, err := r.Send(ctx, call) //nolint:bodyclose // hold closes it
 	if err != nil {
 		return nil, err
 	}
