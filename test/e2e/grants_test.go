@@ -111,7 +111,9 @@ func TestNoPassthroughCallerIsGatehouseOrReachesItsState(t *testing.T) {
 	for _, user := range []string{g.Options.Instance, "gatehouse"} {
 		g.Get(t, bed.Provider.Token(user), roles).Want(t, http.StatusForbidden, "Gatehouse's own credential")
 	}
-	g.Get(t, bed.Provider.Token("gatehouse:tenant:"+team), roles).Want(t, http.StatusForbidden, "are reserved", "usernamePrefix")
+	for _, user := range []string{"gatehouse:tenant:" + team, "system:serviceaccount:kube-system:default"} {
+		g.Get(t, bed.Provider.Token(user), roles).Want(t, http.StatusForbidden, "are reserved", "usernamePrefix")
+	}
 
 	token := bed.Provider.Token(root)
 	g.Get(t, token, roles).Want(t, http.StatusOK)
