@@ -50,6 +50,21 @@ func wantRefusal(t *testing.T, what string, err error, text string) {
 	}
 }
 
+func TestOnlyAWriteThatCreatesASecretIsChecked(t *testing.T) {
+	p := mustCompile(t, guardedDocuments())
+	if !goesStraightThrough(p, "patch secrets a x") {
+		t.Error("a patch, which can neither create a Secret nor change its type, is checked")
+	}
+	token, apply := objectOf(t, "type: kubernetes.io/service-account-token"), requestOf("patch secrets a x")
+	apply.MayCreate = true
+	for _, req := range []Request{requestOf("create secrets a"), requestOf("update secrets a x"), apply} {
+		wantRefusal(t, req.String(), judgeWrite(t, p, req, nil, token), "cannot mint")
+		if err := judgeWrite(t, p, req, nil, objectOf(t, "type: Opaque")); err != nil {
+			t.Errorf("%s: %v", req, err)
+		}
+	}
+}
+
 func TestTenantsCannotChangeOrDeleteWhatGatehouseInstalled(t *testing.T) {
 	p := mustCompile(t, guardedDocuments())
 	const installed = "metadata: {labels: {gatehouse.dev/instance: gatehouse}}"

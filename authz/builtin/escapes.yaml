@@ -8,8 +8,11 @@ spec:
       resources: [serviceaccounts/token]
       verbs: [create]
       deny: &token a ServiceAccount token would work at the apiserver without Gatehouse, so tenants cannot mint one
+    # A Secret's type cannot change. An update or an apply that makes the Secret
+    # is checked as a create.
     - apiGroups: [""]
       resources: [secrets]
+      verbs: [create]
       checks:
         - expression: object.?type.orValue('') != 'kubernetes.io/service-account-token'
           message: *token

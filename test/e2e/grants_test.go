@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -247,4 +248,30 @@ func TestAnOpenPathIsOneThatTheApiserverOpens(t *testing.T) {
 		}
 	}
 	wantKubernetesStatus(t, team.Do(t, team.Request(t, team.token, "OPTIONS", team.path("pods"), "")), http.StatusForbidden, "cannot use this method on pods")
+}
+
+func TestASecretIsCheckedOnlyWhenItMayBeCreated(t *testing.T) {
+	t.Parallel()
+	team := startOneTeam(t, "edit", testbed.GatehouseOptions{})
+	alice, path := newAPICaller(t, team.Config(team.token)), team.path("secrets/s")
+	const secret = `{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "annotations": {"kubernetes.io/service-account.name": "default"}}, "type": %q}`
+	token := fmt.Sprintf(secret, corev1.SecretTypeServiceAccountToken)
+	alice.patch(path, asApply, token).Want(t, http.StatusForbidden, "cannot mint")
+	alice.patch(path, asMergePatch, token).Want(t, http.StatusNotFound)
+	alice.patch(path, asApply, fmt.Sprintf(secret, corev1.SecretTypeOpaque)).Want(t, http.StatusCreated)
+	alice.patch(path, asMergePatch, token).Want(t, http.StatusUnprocessableEntity, "immutable")
+
+	before := len(team.upstream(path))
+	var writers sync.WaitGroup
+	for i := range 16 {
+		writers.Go(func() {
+			if answer := alice.patch(path, asMergePatch, fmt.Sprintf(`{"stringData": {"key%d": "x"}}`, i)); answer.Code != http.StatusOK {
+				t.Errorf("got %d %s", answer.Code, answer.Body)
+			}
+		})
+	}
+	writers.Wait()
+	if calls := len(team.upstream(path)) - before; calls != 16 {
+		t.Errorf("16 patches took %d calls to the apiserver", calls)
+	}
 }
