@@ -86,6 +86,10 @@ func TestTenantsCannotChangeOrDeleteWhatGatehouseInstalled(t *testing.T) {
 			}
 		}
 	}
+	openshift := p.Decide(corpUser("alice"), requestOf("create rolebindings.authorization.openshift.io a"), noon)
+	if !openshift.Options[0].TrustsDryRun("authorization.openshift.io") {
+		t.Error("every binding would be refused on OpenShift, where the API is aggregated")
+	}
 	docs := guardedDocuments()
 	docs.Profiles[0].Spec.Rules[0].ClusterScoped = true
 	wantRefusal(t, "a Project", judgeWrite(t, mustCompile(t, docs), requestOf("delete projects.project.openshift.io - a"), nil, nil), "a Project is a Namespace")

@@ -3,6 +3,8 @@ kind: Guard
 metadata: {name: escapes}
 spec:
   description: Stops a tenant from making its own way around Gatehouse
+  # Since 2020 this API passes a write's options on to RBAC's.
+  dryRunGroups: [authorization.openshift.io]
   rules:
     - apiGroups: [""]
       resources: [serviceaccounts/token]
