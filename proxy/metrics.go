@@ -49,7 +49,7 @@ func newMetrics(registry prometheus.Registerer, log *audit.Log, memory *pressure
 			Name: "gatehouse_audit_counted_total", Help: "Refusals past the audit log's quota, which were counted and got no record of their own.",
 		}, func() float64 { return float64(log.Counted()) })),
 		registry.Register(prometheus.NewCounterFunc(prometheus.CounterOpts{
-			Name: "gatehouse_memory_short_seconds_total", Help: "Time for which live memory was above two thirds of GOMEMLIMIT.",
+			Name: "gatehouse_memory_short_seconds_total", Help: "Time for which memory was short, so that the tenants with the most were refused.",
 		}, func() float64 { return time.Duration(memory.shortFor.Load()).Seconds() })),
 	)
 }

@@ -23,7 +23,7 @@ const (
 	reliefTime = time.Second
 	// stuckTimeout is how long an answer that was cut may take to end. After
 	// that its whole connection is stalled, and is closed.
-	stuckTimeout = 200 * time.Millisecond
+	stuckTimeout = 250 * time.Millisecond
 
 	// These estimate what a request keeps in memory, to tell who holds the most.
 	requestWeight = 24 << 10
@@ -44,7 +44,10 @@ var errCutForMemory = errors.New("memory was short, and the client of a tenant t
 type pressure struct {
 	// limit is GOMEMLIMIT, or zero if there is none.
 	limit int64
-	inUse func() int64
+	// measure returns what the last collection found live, and what is allocated now.
+	measure func() (live, allocated int64)
+	// collecting is set while a collection that was asked for is under way.
+	collecting atomic.Bool
 	// shortFor is the time for which memory has been short, in nanoseconds.
 	shortFor atomic.Int64
 
@@ -55,18 +58,20 @@ type pressure struct {
 }
 
 func newPressure() *pressure {
-	p := &pressure{inUse: liveMemory, weighed: map[*exchange]time.Time{}}
+	p := &pressure{measure: readMemory, weighed: map[*exchange]time.Time{}}
 	if limit, set := share.MemoryLimit(); set {
 		p.limit = limit
 	}
 	return p
 }
 
-// liveMemory returns what the last collection could not free.
-func liveMemory() int64 {
-	sizes := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+func readMemory() (live, allocated int64) {
+	sizes := []runtimemetrics.Sample{
+		{Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/objects:bytes"},
+	}
 	runtimemetrics.Read(sizes)
-	return int64(sizes[0].Value.Uint64() + sizes[1].Value.Uint64())
+	stacks := sizes[0].Value.Uint64()
+	return int64(stacks + sizes[1].Value.Uint64()), int64(stacks + sizes[2].Value.Uint64())
 }
 
 // run watches memory until ctx ends.
@@ -93,7 +98,27 @@ func (p *pressure) run(ctx context.Context, tenants *tenantUsage, logger *slog.L
 	}
 }
 
-func (p *pressure) short() bool { return p.inUse() > p.limit/3*2 }
+// short reports whether too much is in use. Left alone, the runtime may not
+// collect until the limit is near, which would be too late to act. So short asks
+// earlier, and does not wait for the answer if memory goes on filling.
+func (p *pressure) short() bool {
+	live, allocated := p.measure()
+	if allocated > p.limit/4*3 {
+		p.collect()
+	}
+	return live > p.limit/3*2 || allocated > p.limit/6*5
+}
+
+// collect starts a collection, unless one is under way. It ends by itself.
+func (p *pressure) collect() {
+	if p.collecting.Swap(true) {
+		return
+	}
+	go func() {
+		runtime.GC()
+		p.collecting.Store(false)
+	}()
+}
 
 func awaitTick(ctx context.Context, ticker *time.Ticker) bool {
 	select {
@@ -112,7 +137,10 @@ func (p *pressure) relieve(ctx context.Context, ticker *time.Ticker) {
 	for time.Since(began) < reliefTime && awaitTick(ctx, ticker) {
 		p.cutUnread()
 	}
-	runtime.GC()
+	p.collect()
+	for p.collecting.Load() && awaitTick(ctx, ticker) {
+		p.cutUnread()
+	}
 	p.shortFor.Add(int64(time.Since(began)))
 }
 
@@ -148,16 +176,24 @@ func (p *pressure) heaviest(tenants *tenantUsage) (names []string) {
 func (p *pressure) cutUnread() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	var cut []*exchange
 	for x, cutAt := range p.weighed {
 		switch {
 		case !x.writing.Load():
 		case cutAt.IsZero() && x.isShed():
-			p.weighed[x] = time.Now()
 			x.cut.Store(true)
-			_ = x.controller().SetWriteDeadline(time.Now()) // an embedder's writer may have no deadlines
+			if x.stream != nil {
+				x.stream.cancel(errCutForMemory) // so that nothing more arrives for it
+			}
+			cut = append(cut, x)
 		case !cutAt.IsZero() && time.Since(cutAt) > stuckTimeout && x.connection != nil:
 			_ = x.connection.Close() // it fails only if closed already
 		}
+	}
+	// This comes last, since on HTTP/2 each waits for its connection's goroutine.
+	for _, x := range cut {
+		_ = x.controller().SetWriteDeadline(time.Now()) // an embedder's writer may have no deadlines
+		p.weighed[x] = time.Now()
 	}
 }
 

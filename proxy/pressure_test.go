@@ -31,7 +31,8 @@ func (w unreadWriter) SetWriteDeadline(deadline time.Time) error {
 func TestWhenMemoryIsShortOnlyTheHeaviestTenantPays(t *testing.T) {
 	withRig(t, func(r *rig) {
 		var inUse, unread atomic.Int64
-		r.proxy.pressure.limit, r.proxy.pressure.inUse = 300<<20, inUse.Load
+		r.proxy.pressure.limit = 300 << 20
+		r.proxy.pressure.measure = func() (live, allocated int64) { return inUse.Load(), inUse.Load() }
 		go r.proxy.pressure.run(r.Context(), &r.proxy.tenants, r.proxy.logger)
 		r.answer = func(req *http.Request) (*http.Response, error) {
 			if req.URL.Query().Has("idle") {
