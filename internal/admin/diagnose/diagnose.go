@@ -74,6 +74,7 @@ func Live(ctx context.Context, cfg *config.Config, report func(Finding)) {
 	d := doctor{cfg: cfg, spec: cfg.Gateway.Spec, report: report}
 	if connection := d.upstream(ctx); connection != nil {
 		d.rbac(ctx, connection)
+		d.guards(ctx, connection)
 	}
 	d.state(ctx)
 	d.servingCertificate()
