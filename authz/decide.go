@@ -249,7 +249,7 @@ func (r *rule) gives(t *tenant, req *Request) bool {
 
 // addConditions works out what the URL leaves open about an object.
 func (p *Policy) addConditions(o *Option, req *Request) {
-	if len(o.rule.labels) > 0 || !o.rule.allowsName(req.Name) {
+	if len(o.rule.labels) > 0 || len(o.rule.subjects) > 0 || !o.rule.allowsName(req.Name) {
 		o.conditional = true
 	}
 	if !req.stores() && !req.deletes() {

@@ -27,6 +27,7 @@ type profileRule struct {
 	// number counts from 1, for messages.
 	number            int
 	names, namespaces []template
+	subjects          []template
 	labels            map[string]template
 	checks            []check
 }
@@ -55,6 +56,7 @@ func (c *compiler) profileRule(written Rule, number int, uses paramUses) *profil
 	at := written.Position
 	c.checkTarget(at, target{written.APIGroups, written.Resources, written.Verbs})
 	r := &profileRule{Rule: written, number: number, labels: map[string]template{}, checks: c.onWrites.compile(written.Checks, uses)}
+	r.subjects = c.eventSubjects(written, uses)
 	for _, name := range written.Names {
 		r.names = append(r.names, c.template(at.At("names"), name, uses, nameFault))
 	}
@@ -151,6 +153,13 @@ func (r *profileRule) bind(given map[string]Param, values paramValues) (*rule, e
 		return nil, err
 	}
 	empty := len(r.names) > 0 && len(bound.names) == 0 || len(r.namespaces) > 0 && len(bound.namespaces) == 0
+	bound.subjects, err = expand(r.subjects, given, subjectFault)
+	if err != nil {
+		return nil, err
+	}
+	if len(r.subjects) > 0 && len(bound.subjects) == 0 {
+		empty = true
+	}
 	for key, t := range r.labels {
 		values, err := expand([]template{t}, given, labelFault)
 		if err != nil {

@@ -78,6 +78,9 @@ func (p *Policy) listRule(o Option, namespace string) (rules []authorizationv1.R
 			}
 		}
 	}
+	if len(r.subjects) > 0 {
+		notes = append(notes, o.describe()+" holds only for Events about "+brief(r.subjects))
+	}
 	if len(r.labels) > 0 {
 		notes = append(notes, o.describe()+" holds only for the labels "+r.labels.String())
 	}

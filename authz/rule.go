@@ -75,6 +75,8 @@ type rule struct {
 	names  set
 	labels selector
 	checks checks
+	// subjects, if any, are the only objects whose Events the rule gives, as Kind/name.
+	subjects set
 	// written is nil for rules that come from a ClusterRole or from Gatehouse.
 	written *profileRule
 }

@@ -88,7 +88,7 @@ func (p *Policy) narrow(options []Option, req *Request) Decision {
 		if fenced && p.stateNamespaces.has(namespace) {
 			given = stateParts
 		}
-		more, err := slicesIn(given, namespace, newSet(names[namespace]), except)
+		more, err := slicesBySubject(given, namespace, newSet(names[namespace]), except)
 		if err != nil {
 			return Decision{Reason: err.Error()}
 		}
@@ -112,6 +112,8 @@ func (o *Option) addParts(parts map[cell][]part, req *Request) {
 	}
 	names, labels := o.rule.names, o.rule.labels
 	switch {
+	case len(o.rule.subjects) > 0:
+		names = o.rule.subjects
 	case names == nil || req.Name != "":
 		names = set{""} // the caller's own field selector holds the name
 	case isNamespaces(req.APIGroup, req.Resource) && labels[corev1.LabelMetadataName] == nil:

@@ -141,6 +141,9 @@ type Rule struct {
 	// StampLabels adds Labels to objects that the caller creates, for clients
 	// that cannot set them.
 	StampLabels bool `yaml:"stampLabels"`
+	// EventsAbout limits a list or watch of Events to those about these objects,
+	// each written as Kind/name.
+	EventsAbout []string `yaml:"eventsAbout"`
 	// Namespaces is where the rule holds: the tenant's by default, or ["*"].
 	Namespaces []string `yaml:"namespaces"`
 	// ClusterScoped makes this a rule for resources outside any namespace.

@@ -29,7 +29,9 @@ func (p *Policy) Warnings() []string {
 			warn(t, "tenant %q is a passthrough tenant, which needs to impersonate any user, %s", t.name, consequence)
 		case t.wide && g.writes():
 			warn(t, "tenant %q can write in every namespace, %s", t.name, consequence)
-		case !t.wide && slices.ContainsFunc(g.rules, func(r *rule) bool { return r.reach == inEvery && r.names == nil && r.labels == nil }):
+		case !t.wide && slices.ContainsFunc(g.rules, func(r *rule) bool {
+			return r.reach == inEvery && r.names == nil && r.labels == nil && r.subjects == nil
+		}):
 			warn(t, "%s has a rule for every object in every namespace, so it reaches into other tenants", g.describe())
 		}
 		if !t.wide && slices.ContainsFunc(g.rules, (*rule).opensSecrets) {
@@ -151,7 +153,7 @@ func (r *rule) exposes() []string {
 		}
 	}
 	// The answer to a patch, an update or a delete holds the object too.
-	if r.names != nil || r.labels != nil || slices.Equal(r.verbs, []string{"create"}) {
+	if r.names != nil || r.labels != nil || r.subjects != nil || slices.Equal(r.verbs, []string{"create"}) {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(r.resources), func(resource string) bool { return resource == "namespaces" })

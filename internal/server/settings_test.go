@@ -152,6 +152,8 @@ func exemptions() map[string]string {
 		"Gateway.shutdownDelay":   "it grants nothing, and test/e2e/lifecycle_test.go stops the real process",
 		"Guard.params.optional":   "a guard's params are all optional",
 
+		"Profile.rules.eventsAbout": "it needs the apiserver's field selectors, which test/e2e/clusterapi_test.go has",
+
 		"Gateway.tls.acme.directory": acme, "Gateway.tls.acme.caFile": acme, "Gateway.tls.acme.httpListen": acme,
 		"Gateway.tls.acme.externalAccount.keyID": acme, "Gateway.tls.acme.externalAccount.macKeyFile": acme,
 		"Gateway.tls.acme.agreeToTerms": "it has one valid value", "Gateway.tls.acme.email": "only the CA reads it",
