@@ -40,6 +40,10 @@ spec:
       resources: [secrets]
       verbs: [get]
       names: ["${kubeconfigFor}-kubeconfig"]
+    - apiGroups: [""]
+      resources: [events]
+      verbs: [list, watch]
+      eventsAbout: ["Cluster/${cluster}"]
     # Cluster API gives a binding its cluster's name.
     - apiGroups: [addons.cluster.x-k8s.io]
       resources: [clusterresourcesetbindings]

@@ -3,9 +3,11 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/discovery"
@@ -37,6 +39,7 @@ func startCAPISite(t *testing.T) *capiSite {
 		{group: core, kind: "MachineDeployment", scale: true}, {group: core, kind: "MachinePool", scale: true},
 		{group: "controlplane.cluster.x-k8s.io", kind: "KubeadmControlPlane", scale: true},
 		{group: infrastructure, kind: "AWSCluster"}, {group: infrastructure, kind: "AWSMachineTemplate"},
+		{group: "vmware." + infrastructure, kind: "VSphereMachineTemplate"}, {group: "addons." + core, kind: "ClusterResourceSet"},
 	}
 	for i := range kinds {
 		kinds[i].version, kinds[i].status = "v1beta2", true
@@ -46,7 +49,7 @@ func startCAPISite(t *testing.T) *capiSite {
 	s.g = bed.Gatehouse(t, testbed.GatehouseOptions{Documents: paramTenant(s.autoscaler, "capi-autoscaler", "{cluster: alpha}", s.namespace) +
 		paramTenant(s.user, "capi-cluster-user", "{cluster: alpha}", s.namespace) +
 		paramTenant(s.operator, "capi-cluster-user", "{cluster: alpha, kubeconfigFor: alpha}", s.namespace) +
-		paramTenant(s.author, "cluster-admin", "{infrastructureIdentities: AWSClusterRoleIdentity/team}", s.namespace)})
+		paramTenant(s.author, "capi-cluster-author", "{infrastructureIdentities: AWSClusterRoleIdentity/team}", s.namespace)})
 
 	admin := newAPICaller(t, bed.Cluster.Admin)
 	for cluster, note := range map[string]string{"alpha": "own", "alpha-2": neighbourMark} {
@@ -56,7 +59,7 @@ func startCAPISite(t *testing.T) *capiSite {
 			switch k.kind {
 			case "Cluster":
 				metadata = "annotations: {note: " + note + "}"
-			case "AWSMachineTemplate":
+			case "AWSMachineTemplate", "VSphereMachineTemplate":
 				metadata = ""
 			}
 			object := k.object(t, cluster, fmt.Sprintf("metadata: {%s}, spec: {clusterName: %s, replicas: 1}", metadata, cluster))
@@ -82,6 +85,8 @@ func TestClusterAPIInASharedNamespace(t *testing.T) {
 	t.Run("the autoscaler makes all of its calls", s.runAutoscaler)
 	t.Run("the autoscaler changes nothing else", s.checkAutoscalerLimits)
 	t.Run("a cluster's user reads and scales it", s.checkClusterUser)
+	t.Run("a cluster's user makes clusterctl's calls", s.runClusterctl)
+	t.Run("a cluster's user sees its Events alone", s.checkEvents)
 	t.Run("neither can touch the other cluster", func(t *testing.T) {
 		for tenant, kinds := range map[string][]string{
 			s.autoscaler: {"Machine", "MachineSet", "MachineDeployment", "MachinePool"},
@@ -95,6 +100,7 @@ func TestClusterAPIInASharedNamespace(t *testing.T) {
 		}
 	})
 	t.Run("a cluster's author uses only the tenant's identities and classes", s.checkIdentities)
+	t.Run("a cluster's author applies a template", s.applyTemplate)
 }
 
 func (s *capiSite) runAutoscaler(t *testing.T) {
@@ -114,7 +120,9 @@ func (s *capiSite) runAutoscaler(t *testing.T) {
 		for _, kind := range []string{"Machine", "MachineSet", "MachineDeployment", "MachinePool"} {
 			awaitStoreKeys(t, syncedDynamicStore(t, client.Resource(s.kinds[kind].resource()).Namespace(namespace)), s.namespace+"/alpha")
 		}
-		awaitStoreKeys(t, syncedDynamicStore(t, client.Resource(s.kinds["AWSMachineTemplate"].resource()).Namespace(namespace)), s.namespace+"/alpha", s.namespace+"/alpha-2")
+		for _, kind := range []string{"AWSMachineTemplate", "VSphereMachineTemplate"} {
+			awaitStoreKeys(t, syncedDynamicStore(t, client.Resource(s.kinds[kind].resource()).Namespace(namespace)), s.namespace+"/alpha", s.namespace+"/alpha-2")
+		}
 	}
 
 	for _, kind := range []string{"MachineSet", "MachineDeployment", "MachinePool"} {
@@ -166,6 +174,84 @@ func (s *capiSite) checkClusterUser(t *testing.T) {
 	operator.get(s.secrets()+"/alpha-kubeconfig").Want(t, http.StatusOK)
 	operator.get(s.secrets()+"/alpha-ca").Want(t, http.StatusForbidden)
 	operator.get(s.secrets()).Want(t, http.StatusForbidden)
+}
+
+// runClusterctl makes the calls of `clusterctl describe cluster` and `get kubeconfig`.
+func (s *capiSite) runClusterctl(t *testing.T) {
+	const definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+	const asMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+	operator := s.caller(t, s.operator)
+	// Each command first reads the contract's version, and each reference its kind's.
+	operator.get(definitions+"/clusters.cluster.x-k8s.io").Want(t, http.StatusOK, `"storage":true`)
+	operator.get(s.kinds["Cluster"].path(s.namespace)+"/alpha").Want(t, http.StatusOK)
+	for _, kind := range []string{"AWSCluster", "KubeadmControlPlane"} {
+		definition := definitions + "/" + s.kinds[kind].resource().GroupResource().String()
+		operator.do(apiCall{method: http.MethodGet, path: definition, accept: asMetadata}).Want(t, http.StatusOK, "PartialObjectMetadata")
+		operator.get(s.kinds[kind].path(s.namespace)+"/alpha").Want(t, http.StatusOK)
+	}
+	for _, kind := range []string{"Machine", "MachineDeployment", "MachineSet", "MachinePool"} {
+		operator.get(s.kinds[kind].path(s.namespace)+"?labelSelector="+capiClusterLabel+"%3Dalpha").Want(t, http.StatusOK, `"name":"alpha"`)
+	}
+	operator.get(s.secrets()+"/alpha-kubeconfig").Want(t, http.StatusOK)
+	operator.delete(definitions+"/clusters.cluster.x-k8s.io?dryRun=All").Want(t, http.StatusForbidden)
+}
+
+func (s *capiSite) checkEvents(t *testing.T) {
+	admin, events := newAPICaller(t, bed.Cluster.Admin), "/api/v1/namespaces/"+s.namespace+"/events"
+	record := func(name, kind, subject, message string) {
+		admin.post(events, jsonFrom(t, `{apiVersion: v1, kind: Event, metadata: {name: %s}, message: %s,
+			involvedObject: {apiVersion: cluster.x-k8s.io/v1beta2, kind: %s, namespace: %s, name: %s}}`,
+			name, message, kind, s.namespace, subject)).Want(t, http.StatusCreated)
+	}
+	record("own", "Cluster", "alpha", "Provisioned")
+	record("other-cluster", "Cluster", "alpha-2", neighbourMark)
+	record("other-kind", "Machine", "alpha", neighbourMark)
+
+	token := bed.Provider.Token("alice", s.user)
+	for _, command := range []string{"events --for clusters.cluster.x-k8s.io/alpha", "get events", "get events -A"} {
+		printed := s.g.Kubectl(t, token).Run(append(strings.Fields(command), "-n", s.namespace)...).OK(t)
+		if !strings.Contains(printed, "Provisioned") || strings.Contains(printed, neighbourMark) {
+			t.Errorf("kubectl %s prints:\n%s", command, printed)
+		}
+	}
+	user := s.caller(t, s.user)
+	user.get(events+"?fieldSelector=involvedObject.name%3Dalpha-2").Want(t, http.StatusOK, `"items":[]`)
+	user.get(events+"?fieldSelector=metadata.name%3Dother-cluster").Want(t, http.StatusOK, `"items":[]`)
+	user.get(events+"/other-cluster").Want(t, http.StatusForbidden)
+
+	watched := syncedDynamicStore(t, dynamic.NewForConfigOrDie(s.g.Config(token)).Resource(corev1.SchemeGroupVersion.WithResource("events")))
+	record("other-later", "Cluster", "alpha-2", neighbourMark)
+	record("own-later", "Cluster", "alpha", "Scaled")
+	awaitStoreKeys(t, watched, s.namespace+"/own", s.namespace+"/own-later")
+}
+
+const clusterTemplate = `
+{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: delta}}
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
+kind: AWSCluster
+metadata: {name: delta}
+spec: {identityRef: {kind: AWSClusterRoleIdentity, name: team}}
+---
+{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, metadata: {name: delta}}
+---
+{apiVersion: addons.cluster.x-k8s.io/v1beta2, kind: ClusterResourceSet, metadata: {name: delta}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: delta-cni}}
+---
+{apiVersion: v1, kind: Secret, type: addons.cluster.x-k8s.io/resource-set, metadata: {name: delta-csi}, stringData: {data: manifests}}
+`
+
+func (s *capiSite) applyTemplate(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "delta.yaml")
+	testbed.Check(t, testbed.WriteFile(file, []byte(clusterTemplate)))
+	kubectl := s.g.Kubectl(t, bed.Provider.Token("alice", s.author))
+	kubectl.Run("-n", s.namespace, "apply", "-f", file).OK(t)
+	kubectl.Run("-n", s.namespace, "apply", "--server-side", "-f", file).OK(t)
+	author := s.caller(t, s.author)
+	author.patch(s.kinds["Cluster"].path(s.namespace)+"/delta/status", asMergePatch, `{"status": {"phase": "Provisioned"}}`).Want(t, http.StatusForbidden)
+	author.patch(s.secrets()+"/alpha-kubeconfig", asMergePatch, `{"stringData": {"value": "kind: Config"}}`).Want(t, http.StatusForbidden, "writableKubeconfigs")
+	kubectl.Run("-n", s.namespace, "delete", "-f", file).OK(t)
 }
 
 func (s *capiSite) checkIdentities(t *testing.T) {
