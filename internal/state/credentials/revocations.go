@@ -68,13 +68,23 @@ func Revoke(ctx context.Context, store state.Store, r Revocation) (Revocation, e
 	return r, nil
 }
 
-// Unrevoke removes the revocation of what r names.
+// Unrevoke removes the revocation of what r names. It is an error if an
+// address's revocation goes on covering that user.
 func Unrevoke(ctx context.Context, store state.Store, r Revocation) error {
 	err := store.Delete(ctx, r.key())
-	if errors.Is(err, state.ErrNotFound) {
-		return fmt.Errorf("%s is %w; `gatehouse revoke --list` shows what is", r, ErrNotRevoked)
-	} else if err != nil {
+	absent := errors.Is(err, state.ErrNotFound)
+	if err != nil && !absent {
 		return fmt.Errorf("remove the revocation: %w", err)
+	}
+	// Removing a revocation needs none of the others to be readable.
+	others, _ := Revocations(ctx, store)
+	for _, other := range others {
+		if NewRevoked([]Revocation{other})[r.subject()] {
+			return fmt.Errorf("%s stays revoked through the address %s; unrevoke that too", r, other.User)
+		}
+	}
+	if absent {
+		return fmt.Errorf("%s is %w; `gatehouse revoke --list` shows what is", r, ErrNotRevoked)
 	}
 	return nil
 }

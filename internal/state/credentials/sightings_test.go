@@ -101,3 +101,12 @@ func TestRevokingAgainKeepsTheUsersOfAnAddress(t *testing.T) {
 		t.Error("the user came back once it was forgotten")
 	}
 }
+
+func TestUnrevokeNamesTheAddressThatStillCoversAUser(t *testing.T) {
+	store, user := newCountingStore(t), Revocation{Source: "corp", User: "opaque"}
+	authtest.Must(Revoke(t.Context(), store, Revocation{Source: "corp", User: "a@example.com", Users: []string{"opaque"}}))
+	authtest.Must(Revoke(t.Context(), store, user))
+	for range 2 { // with a revocation of its own, and without
+		authtest.Contains(t, fmt.Sprint(Unrevoke(t.Context(), store, user)), "a@example.com")
+	}
+}
