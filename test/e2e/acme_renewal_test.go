@@ -36,8 +36,10 @@ func newACMESite(t *testing.T, fault func(http.ResponseWriter, *http.Request) bo
 	testbed.Check(t, s.pebble.Start())
 	pebble, err := url.Parse(strings.TrimSuffix(s.pebble.Directory, "/dir"))
 	testbed.Check(t, err)
-	forward := httputil.NewSingleHostReverseProxy(pebble) // it keeps the Host, from which Pebble builds its URLs
-	forward.Transport = bed.CA.Transport()
+	forward := &httputil.ReverseProxy{Transport: bed.CA.Transport(), Rewrite: func(r *httputil.ProxyRequest) {
+		r.SetURL(pebble)
+		r.Out.Host = r.In.Host // Pebble builds its URLs from it
+	}}
 	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !fault(w, r) {
 			forward.ServeHTTP(w, r)
