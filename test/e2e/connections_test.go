@@ -97,10 +97,11 @@ func TestUnfinishedHeadersAreBoundedForEachAddress(t *testing.T) {
 			}
 		}
 		testbed.Eventually(t, func() error {
-			if refused, err := team.Metric("gatehouse_connections_refused_total"); err != nil || refused == before {
-				return fmt.Errorf("no connection with unfinished headers %s was closed: %w", name, err)
+			refused, err := team.Metric("gatehouse_connections_refused_total")
+			if err == nil && refused == before {
+				return fmt.Errorf("no connection with unfinished headers %s was closed", name)
 			}
-			return nil
+			return err
 		})
 		team.Get(t, team.token, "/version").Want(t, 200)
 	}
