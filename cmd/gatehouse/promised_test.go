@@ -80,7 +80,7 @@ func auditFields(t *testing.T) (names []string) {
 		Tenant: "x", Profile: "x", Refusal: "x",
 	}
 	log.Begin(record)
-	record.SetUser(&authn.Identity{Groups: []string{"x"}, CredentialID: "x"})
+	record.SetUser(&authn.Identity{Groups: []string{"x"}, CredentialID: "x", Email: "x"})
 	record.Finish()
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()

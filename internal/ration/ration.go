@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"gatehouse.dev/gatehouse/internal/digest"
+	"gatehouse.dev/gatehouse/internal/share"
 )
 
 const size = 16384
@@ -52,12 +53,7 @@ func (l *Limiter) Charge(key string) {
 	bucket.Reserve()
 }
 
-// NetworkOf returns a key for an address, to which a user can be appended. One
-// IPv6 host commonly has a whole /64.
+// NetworkOf returns a key for an address, to which a user can be appended.
 func NetworkOf(address netip.Addr) string {
-	address = address.Unmap()
-	if address.Is6() {
-		return netip.PrefixFrom(address, 64).Masked().String() + " "
-	}
-	return address.String() + " "
+	return share.Network(address).String() + " "
 }
