@@ -173,7 +173,9 @@ func (a *account) renew(ctx context.Context, current *session, save func() error
 	if err != nil {
 		return err
 	}
-	if provider.login.Issuer != current.Issuer.Issuer || provider.login.ClientID != current.Issuer.ClientID {
+	// The discovery document says where the refresh token goes.
+	offered, signedInAt := provider.login, current.Issuer
+	if offered.Issuer != signedInAt.Issuer || offered.DiscoveryURL != signedInAt.DiscoveryURL || offered.ClientID != signedInAt.ClientID {
 		return fmt.Errorf("%w: %s has changed its issuer or client", errSignInNeeded, a.server.URL)
 	}
 	if err := provider.refresh(ctx, current, save); err != nil {

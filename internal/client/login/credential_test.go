@@ -112,6 +112,20 @@ func TestRefreshTokenGoesOnlyWhereItCameFrom(t *testing.T) {
 	}
 }
 
+func TestRefreshTokenDoesNotFollowANewDiscoveryURL(t *testing.T) {
+	f := newFake(t)
+	f.cache(-time.Minute, time.Hour)
+	f.set(func(f *faults) {
+		f.status[discoveryPath] = http.StatusNotFound
+		f.offer = func(login *protocol.Login) { login.DiscoveryURL = login.Issuer + "/moved/discovery" }
+	})
+	_, err := f.token(aliceAtCorp())
+	wantError(t, err, "changed its issuer or client")
+	if len(f.presented) > 0 {
+		t.Error("the refresh token was sent")
+	}
+}
+
 func TestContextNeverTurnsIntoAnotherUser(t *testing.T) {
 	f := newFake(t)
 	f.cache(-time.Minute, time.Hour)

@@ -3,6 +3,8 @@ package login
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -73,19 +75,36 @@ func discover(ctx context.Context, login protocol.Login) (*issuer, error) {
 	return &issuer{login: login, metadata: metadata, keys: keys, http: httpClient, oauth: config}, nil
 }
 
-// findMetadata falls back on the issuer's own document, since Gatehouse may
-// read one that only its network reaches.
+// findMetadata takes the endpoints from the issuer's own document if it has one,
+// so that a server cannot have a real issuer's code sent elsewhere. The keys
+// come from the document that Gatehouse reads, unless only its network reaches that.
 func findMetadata(ctx context.Context, address openid.Issuer) (openid.Metadata, error) {
-	metadata, err := address.Discover(ctx)
-	if err == nil || address.DiscoveryURL == "" {
-		return metadata, err
+	named, namedErr := address.Discover(ctx)
+	if address.DiscoveryURL == "" {
+		return named, namedErr
 	}
 	address.DiscoveryURL = ""
-	metadata, again := address.Discover(ctx)
-	if again != nil {
-		return metadata, fmt.Errorf("%w. Nor did its own address serve: %w", err, again)
+	own, ownErr := address.Discover(ctx)
+	switch {
+	case ownErr != nil && namedErr != nil:
+		return openid.Metadata{}, fmt.Errorf("%w. Nor did its own address serve: %w", namedErr, ownErr)
+	case namedErr != nil:
+		return own, nil
+	case lacksCA(ownErr):
+		// The server supplies the CA, and so could cause this failure.
+		return openid.Metadata{}, ownErr
+	case ownErr != nil, own.TokenURL == "":
+		return named, nil
 	}
-	return metadata, nil
+	own.KeysURL = named.KeysURL
+	return own, nil
+}
+
+// lacksCA reports whether other roots might have verified a server's certificate.
+func lacksCA(err error) bool {
+	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
+	_, otherHost := errors.AsType[x509.HostnameError](err)
+	return unverified && !otherHost
 }
 
 // signInParameters are the source's additions to the request that starts a sign-in.

@@ -2,14 +2,18 @@ package login
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/base64"
+	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 	"time"
 
 	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/certtest"
 )
 
 const discoveryPath = "/.well-known/openid-configuration"
@@ -39,6 +43,38 @@ func TestLoginReadsEveryIssuerThatTheServerReads(t *testing.T) {
 			check(t, err)
 		})
 	}
+}
+
+func TestDiscoveryURLCannotReplaceTheIssuersOwnEndpoints(t *testing.T) {
+	f := newFake(t)
+	ca := certtest.NewCA(t)
+	other := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, `{"issuer": %q, "authorization_endpoint": "%[1]s/authorize",
+			"token_endpoint": "https://%s/token", "jwks_uri": "%[1]s/moved/keys"}`, f.URL, r.Host)
+	}))
+	leaf := ca.Issue(t, "other")
+	pair, err := tls.X509KeyPair(leaf.Cert, leaf.Key)
+	check(t, err)
+	other.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
+	other.StartTLS()
+	defer other.Close()
+	login := f.login()
+	login.DiscoveryURL = other.URL
+
+	login.IssuerCA = string(f.roots) + string(ca.Cert)
+	provider, err := discover(t.Context(), login)
+	check(t, err)
+	if got := provider.oauth.Endpoint.TokenURL; got != f.URL+"/token" {
+		t.Errorf("the code would go to %s", got)
+	}
+	if got := provider.metadata.KeysURL; got != f.URL+"/moved/keys" {
+		t.Errorf("the keys come from %s, and not from where the server reads them", got)
+	}
+
+	// Leaving out the issuer's CA must not hide its document.
+	login.IssuerCA = string(ca.Cert)
+	_, err = discover(t.Context(), login)
+	wantError(t, err, "oidc.caFile")
 }
 
 func TestRefreshTokenFollowsNoRedirect(t *testing.T) {
