@@ -37,7 +37,8 @@ func (f *TokenFile) Authenticate(r *http.Request) (*Identity, error) {
 // of filename, and quotes nothing from it.
 //
 // If all those lines are entries whose token is blank or a placeholder, the file
-// is returned too, without them: that is how people switch a token off.
+// is returned too, without them: that is how people switch a token off. A first
+// row that may be a header does not count as such an entry.
 func ParseTokenFile(source, filename string, data []byte) (*TokenFile, error) {
 	text, err := textfile.Normalize(data)
 	if err != nil {
@@ -55,6 +56,11 @@ func ParseTokenFile(source, filename string, data []byte) (*TokenFile, error) {
 			usable = usable && (errors.Is(err, errBlankToken) || errors.Is(err, errPlaceholder))
 			problems.Addf(document.Position{File: filename, Line: i + 1}, "%v", err)
 		}
+	}
+	if usable && parser.mayHaveMissedHeader() {
+		usable = false
+		problems[0].Message = "the first row has no token and may be a header, in which case the first column holds no tokens; " +
+			"name the columns token, user, uid and groups, or start the line with #"
 	}
 	if !usable {
 		return nil, problems
@@ -76,6 +82,25 @@ type tokenParser struct {
 	source     string
 	columns    []column
 	identities map[digest.Sum]*Identity
+
+	rows int
+	// skippedFirst holds the cells of the first row, if it has no token.
+	skippedFirst []string
+	shortToken   bool
+}
+
+// shortTokenBytes is the most that a row's number is expected to take.
+const shortTokenBytes = 7
+
+// mayHaveMissedHeader is for a header whose first cell is blank, as a data frame
+// writes above its rows' numbers. Taken for an entry that is switched off, it
+// would leave those numbers to serve as tokens.
+func (p *tokenParser) mayHaveMissedHeader() bool {
+	if p.skippedFirst == nil {
+		return false
+	}
+	namesColumn := slices.ContainsFunc(p.skippedFirst, func(cell string) bool { return columnNamed(cell) != otherColumn })
+	return namesColumn || p.shortToken
 }
 
 func (p *tokenParser) add(line string) error {
@@ -87,6 +112,7 @@ func (p *tokenParser) add(line string) error {
 	if err != nil {
 		return err
 	}
+	p.rows++
 	if isHeader, err := p.readHeader(cells); isHeader {
 		return err
 	}
@@ -106,8 +132,12 @@ func (p *tokenParser) add(line string) error {
 		}
 	}
 	if err := checkRow(token, id); err != nil {
+		if p.rows == 1 {
+			p.skippedFirst = cells
+		}
 		return err
 	}
+	p.shortToken = p.shortToken || len(token) <= shortTokenBytes
 	sum := digest.Of(token)
 	if first := p.identities[sum]; first != nil && (first.User != id.User || !slices.Equal(first.Groups, id.Groups)) {
 		return errors.New("an earlier line gives this token another user or other groups; remove one of them")

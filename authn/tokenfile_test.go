@@ -82,6 +82,30 @@ func TestFaultyTokenLinesAreNamedAndNotQuoted(t *testing.T) {
 	}
 }
 
+func TestAnUnknownHeaderIsNotTakenForABlankedToken(t *testing.T) {
+	for _, text := range []string{
+		",user,key\n0,alice,s3cret-1\n1,bob,s3cret-2\n",
+		",Person,Kennwort\n1,alice,s3cret-1\n",
+		"# exported\n-,Name,Key\nalice@example.com,Alice,s3cret-1\n",
+	} {
+		file, err := authn.ParseTokenFile("static", "tokens.csv", []byte(text))
+		if file != nil || err == nil {
+			t.Errorf("the first column of %q was taken for tokens", text)
+			continue
+		}
+		authtest.Contains(t, err.Error(), "header")
+	}
+	for _, text := range []string{
+		",ci,1\ns3cret-2,cd,2\n",
+		"short,cd,2\n,user,1\n",
+		"token,user\n,ci\nshort,cd\n",
+	} {
+		if file, err := authn.ParseTokenFile("static", "tokens.csv", []byte(text)); file == nil {
+			t.Errorf("%q was refused: %v", text, err)
+		}
+	}
+}
+
 func FuzzTokenFile(f *testing.F) {
 	for _, text := range tokenFiles() {
 		f.Add(text, "s3cret-1")
