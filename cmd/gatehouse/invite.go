@@ -62,6 +62,9 @@ With --kubeconfig it runs "gatehouse apply" first.`,
 		if err := applyFirst(cmd); err != nil {
 			return err
 		}
+		if err := store.Verify(cmd.Context()); err != nil {
+			return err
+		}
 		values, err := newInvitation(cmd.Context(), cfg.Gateway.Spec, tenant, store)
 		if err != nil {
 			return err
