@@ -142,8 +142,9 @@ func lookUpUser(ctx context.Context, store state.Store, r credentials.Revocation
 		return nil, fmt.Sprintf("Gatehouse has never seen %q as a user or a verified e-mail address of source %s (it remembers %d days), "+
 			"so it may be that nobody has lost access; check the name against an audit record", r.User, r.Source, credentials.CallersRememberedFor/(24*time.Hour))
 	}
+	byName := credentials.NewRevoked([]credentials.Revocation{r})
 	for _, caller := range callers {
-		if !strings.EqualFold(caller.User, r.User) {
+		if !byName.Covers(&authn.Identity{Source: r.Source, User: caller.User}) {
 			users = append(users, caller.User)
 		}
 	}
