@@ -12,12 +12,22 @@ import (
 // a mark that it could not set before.
 const stateCheckInterval = 10 * time.Second
 
+// restoreQuiet is how long a state that was lost must gain no record before it is used.
+const restoreQuiet = 3 * time.Second
+
 // guardState holds back the parts that use the store until it is known to be
 // new or whole, and then keeps an eye on it.
 func (s *server) guardState(ctx context.Context) error {
 	faults := repeatFilter{}
+	wasLost := false
 	for {
 		err := s.store.Begin(ctx)
+		if err == nil && wasLost {
+			if !s.awaitRestore(ctx) {
+				return nil
+			}
+			err = s.store.Begin(ctx) // the restore may have been undone meanwhile
+		}
 		if err == nil {
 			break
 		}
@@ -25,6 +35,7 @@ func (s *server) guardState(ctx context.Context) error {
 			return err
 		}
 		s.stateLost.Store(errors.Is(err, state.ErrLost))
+		wasLost = wasLost || errors.Is(err, state.ErrLost)
 		switch {
 		case ctx.Err() != nil || !faults.due(err):
 		case errors.Is(err, state.ErrLost):
@@ -50,6 +61,28 @@ func (s *server) guardState(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// awaitRestore waits until records have stopped arriving, and reports false if
+// ctx ended first. A restore writes them one by one and in no order, so with the
+// key alone a server would make new CAs, and admit those who are revoked.
+func (s *server) awaitRestore(ctx context.Context) bool {
+	s.Logger.Info("the state has its key again; waiting for the rest of its records")
+	before := -1
+	for {
+		records, err := s.store.List(ctx, "")
+		// The parts that read a damaged record say so themselves.
+		if errors.Is(err, state.ErrUnusable) {
+			return true
+		}
+		if err == nil && len(records) == before {
+			return true
+		}
+		before = len(records)
+		if !sleep(ctx, restoreQuiet) {
+			return false
+		}
+	}
 }
 
 func (s *server) markState(ctx context.Context, warn bool) bool {

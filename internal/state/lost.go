@@ -61,7 +61,7 @@ func (m Marked) Verify(ctx context.Context) error {
 }
 
 func (m Marked) lost() error {
-	return fmt.Errorf("%w: Gatehouse has run on %s, which now holds no keys; restore it from a backup, "+
+	return fmt.Errorf("%w: Gatehouse has run on %s, which now holds no keys; stop Gatehouse and restore it from a backup, "+
 		"or make its revocations again with `gatehouse revoke` and then run `gatehouse state reset`", ErrLost, m.Place)
 }
 
