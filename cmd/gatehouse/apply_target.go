@@ -35,18 +35,26 @@ func (a *administrator) checkCluster(ctx context.Context, waived safeguards) (pr
 		remedy = "name the right kubeconfig, or delete the file of upstream.kubeconfig to move to the other cluster"
 	}
 	newCA := waived.renewing && host == upstream
+	throughOwnGatehouse := strings.TrimRight(host, "/") == a.gatehouseURL
 	switch {
 	case match == install.Different:
 		return false, fmt.Errorf("changed nothing: %s is another cluster than the configuration's upstream, %s; %s%s", host, upstream, remedy, a.contextAdvice())
-	case match == install.NoSharedCA && !newCA && !a.throughGatehouse():
+	case match == install.NoSharedCA && !newCA && !throughOwnGatehouse:
 		return false, fmt.Errorf("changed nothing: %s has no CA in common with the configuration's upstream, %s, which did not say which cluster it is; %s%s",
 			host, upstream, remedy, a.contextAdvice())
 	}
 	return match == install.Same, nil
 }
 
-// checkPruning refuses removals that look like a slip rather than an edit.
+// checkPruning refuses changes that look like a slip rather than an edit.
 func (a *administrator) checkPruning(cfg *config.Config, survey *install.Survey, clusterProved bool, waived safeguards) error {
+	installedFor := survey.InstalledFor()
+	otherGateway := installedFor != "" && installedFor != cfg.Gateway.Spec.PublicURL
+	// Even with the same tenants, their roles would be rewritten.
+	if otherGateway && !clusterProved {
+		return fmt.Errorf("changed nothing: this instance on %s was installed for another publicURL, %s, and nothing shows that this cluster is the upstream; "+
+			"name the right kubeconfig, or if only the address changed, run `gatehouse apply --skip-target-check`", a.connection.Host, installedFor)
+	}
 	if !survey.Prunes() {
 		return nil
 	}
@@ -61,8 +69,6 @@ func (a *administrator) checkPruning(cfg *config.Config, survey *install.Survey,
 	}
 
 	host, names := a.connection.Host, summarize(removed)
-	installedFor := survey.InstalledFor()
-	otherGateway := installedFor != "" && installedFor != cfg.Gateway.Spec.PublicURL
 	if otherGateway && len(removed) > 0 && !waived.skipTargetCheck {
 		return fmt.Errorf("changed nothing: this instance on %s was installed for another publicURL, %s, and would lose tenants%s; "+
 			"name the right kubeconfig, give this Gateway an rbac.instance of its own, or if only the address changed, run `gatehouse apply --skip-target-check`", host, installedFor, names)

@@ -103,6 +103,8 @@ func (o *initOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	// A new configuration is for whichever cluster it is made on.
+	proved = proved || fresh != nil
 	if err := admin.checkPruning(cfg, survey, proved, waived); err != nil {
 		return err
 	}

@@ -85,6 +85,32 @@ func TestApplyPrunesNoTenantOfAnotherGateway(t *testing.T) {
 	wantTexts(t, applyWith(g, "--skip-target-check").OK(t), "deleted RoleBinding "+only)
 }
 
+func TestApplyLeavesAnotherGatewayWithTheSameTenants(t *testing.T) {
+	t.Parallel()
+	n := newNewcomer(t)
+	n.init("").OK(t)
+	setURL := func(url string) {
+		n.run(`sed -i '/publicURL:/d; 0,/^spec:/s||spec:\n  publicURL: ` + url + `|' gatehouse.yaml`).OK(t)
+	}
+	const apply = `gatehouse apply --kubeconfig "$ADMIN"`
+	setURL("https://old.test")
+	n.run(apply).OK(t)
+	// Where the cluster is known to be the upstream, only the address has changed.
+	setURL("https://production.test")
+	n.run(apply).OK(t)
+
+	// In a pod, the address is all that tells staging from production.
+	n.run(`sed -i '/upstream:/d; /kubeconfig: upstream/d' gatehouse.yaml`).OK(t)
+	n.run(apply).OK(t)
+	setURL("https://staging.test")
+	n.run(apply).Fails(t, "changed nothing", "https://production.test", "--skip-target-check")
+	n.run(apply + " --skip-target-check").OK(t)
+
+	// A new configuration is for whichever cluster init is given.
+	n.run("rm gatehouse.yaml upstream.kubeconfig").OK(t)
+	n.init("").OK(t)
+}
+
 func TestApplyPrunesNothingWhileDocumentsGoUnread(t *testing.T) {
 	t.Parallel()
 	stays, moved := testbed.Name("stays"), testbed.Name("moved")
