@@ -85,15 +85,16 @@ func findMetadata(ctx context.Context, address openid.Issuer) (openid.Metadata, 
 	}
 	address.DiscoveryURL = ""
 	own, ownErr := address.Discover(ctx)
+	hasNamed, hasOwn := namedErr == nil, ownErr == nil
 	switch {
-	case ownErr != nil && namedErr != nil:
+	case !hasNamed && !hasOwn:
 		return openid.Metadata{}, fmt.Errorf("%w. Nor did its own address serve: %w", namedErr, ownErr)
-	case namedErr != nil:
+	case !hasNamed:
 		return own, nil
 	case lacksCA(ownErr):
 		// The server supplies the CA, and so could cause this failure.
 		return openid.Metadata{}, ownErr
-	case ownErr != nil, own.TokenURL == "":
+	case !hasOwn, own.TokenURL == "":
 		return named, nil
 	}
 	own.KeysURL = named.KeysURL
