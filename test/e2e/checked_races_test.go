@@ -287,3 +287,38 @@ func (s *sharedSite) wantCleanHistory(history watch.Interface) {
 		previous = version
 	}
 }
+
+// Such a write is pinned to the uid alone, which must be enough.
+func TestAWriteThatIsCheckedOnlyAsACreateRecreatesNothing(t *testing.T) {
+	t.Parallel()
+	team := startOneTeam(t, "edit", testbed.GatehouseOptions{Documents: `
+---
+apiVersion: gatehouse.dev/v1
+kind: Guard
+metadata: {name: no-new-leases}
+spec:
+  rules:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create], checks: [{expression: "false", message: no new Leases}]}
+`})
+	alice, admin := newAPICaller(t, team.Config(team.token)), newAPICaller(t, bed.Cluster.Admin)
+	leases := "/apis/coordination.k8s.io/v1/namespaces/" + team.name + "/leases"
+	const lease = `{"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "x"}, "spec": {"holderIdentity": "alice"}}`
+	for name, write := range map[string]func(stored string) testbed.Response{
+		"apply": func(string) testbed.Response { return alice.patch(leases+"/x", asApply, lease) },
+		"put":   func(stored string) testbed.Response { return alice.put(leases+"/x", stored) },
+	} {
+		stored := objectIn(t, admin.post(leases, lease).Want(t, http.StatusCreated))
+		stored.SetUID("")
+		var once sync.Once
+		team.Relay.Intercept(func(w http.ResponseWriter, r *http.Request, apiserver http.Handler) {
+			if isRealWrite(r) && strings.HasPrefix(r.URL.Path, leases) {
+				once.Do(func() { admin.delete(leases + "/x") })
+			}
+			apiserver.ServeHTTP(w, r)
+		})
+		if answer := write(encodeAs(t, asJSON, stored)); answer.Code != http.StatusForbidden || !strings.Contains(answer.Body, "no new Leases") {
+			t.Errorf("%s: got %d %s", name, answer.Code, answer.Body)
+		}
+		admin.get(leases+"/x").Want(t, http.StatusNotFound)
+	}
+}

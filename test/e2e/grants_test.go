@@ -274,4 +274,20 @@ func TestASecretIsCheckedOnlyWhenItMayBeCreated(t *testing.T) {
 	if calls := len(team.upstream(path)) - before; calls != 16 {
 		t.Errorf("16 patches took %d calls to the apiserver", calls)
 	}
+
+	// An apply is checked, since it could create, and must not lose to the patches.
+	for i := range 16 {
+		writers.Go(func() {
+			for round := range 5 {
+				kind, body := asMergePatch, fmt.Sprintf(`{"stringData": {"key%d": "%d"}}`, i, round)
+				if i == 0 {
+					kind, body = asApply, fmt.Sprintf(secret, corev1.SecretTypeOpaque)
+				}
+				if answer := alice.patch(path, kind, body); answer.Code != http.StatusOK {
+					t.Errorf("%s got %d %s", kind, answer.Code, answer.Body)
+				}
+			}
+		})
+	}
+	writers.Wait()
 }

@@ -20,6 +20,8 @@ type object struct {
 	name, uid, version string
 	// owned says that the option under which it was read covers it.
 	owned bool
+	// anyVersion says that what was judged of it holds for its later versions too.
+	anyVersion bool
 	// encoded is JSON wherever the object is to be judged.
 	encoded []byte
 }
@@ -143,11 +145,12 @@ func (r *Request) judge(ctx context.Context, o *authz.Option, c change) error {
 	})
 }
 
-func sameVersion(a, b *object) bool {
-	if a == nil || b == nil {
-		return a == b
+// stillStands reports whether current is the object, or the absence, that was judged.
+func stillStands(judged, current *object) bool {
+	if judged == nil || current == nil {
+		return judged == current
 	}
-	return a.uid == b.uid && a.version == b.version
+	return judged.uid == current.uid && (judged.anyVersion || judged.version == current.version)
 }
 
 func isRefusal(err error) bool {

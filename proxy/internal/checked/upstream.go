@@ -125,7 +125,7 @@ func (r *Request) failure(ctx context.Context, o *authz.Option, answer *wire.Ans
 		// Absence has no version, so an object may have come and gone. Under the
 		// pin for absence, a conflict is what the apiserver says about one.
 		return r.conflict("the object does not exist, and the request names a uid or met another that has gone since; nothing was stored")
-	case err == nil && sameVersion(stored, current):
+	case err == nil && stillStands(stored, current):
 		return answer
 	case mayHaveStored:
 		return uncertain(answer.Code)

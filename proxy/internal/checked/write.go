@@ -8,6 +8,7 @@ import (
 	"net/url"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
@@ -71,6 +72,11 @@ func (r *Request) update(ctx context.Context, o *authz.Option) (*Reply, error) {
 	if !wholeObject(&r.Request) {
 		return r.sendUnrehearsed(ctx, o, b, p, stored)
 	}
+	if mayCreate && stored.uid != "" && admitsEveryVersion(o, stored) {
+		// The uid keeps the write from creating. The version would make it lose to
+		// unchecked writes, which wait in no queue.
+		p.version, stored.anyVersion = "", true
+	}
 	old := stored
 	if r.Request.Subresource == "scale" {
 		old, err = r.read(ctx, o, "scale")
@@ -84,6 +90,14 @@ func (r *Request) update(ctx context.Context, o *authz.Option) (*Reply, error) {
 		}
 	}
 	return r.checkAndSend(ctx, o, b, p, change{stored: stored, old: old})
+}
+
+// admitsEveryVersion reports whether the option allows any change to the object,
+// and so has conditions only for a write that creates it.
+func admitsEveryVersion(o *authz.Option, stored *object) bool {
+	unlabelled := &unstructured.Unstructured{}
+	unlabelled.SetName(stored.name)
+	return !o.HasChecks() && o.Owns(unlabelled)
 }
 
 func (r *Request) checkAndSend(ctx context.Context, o *authz.Option, b *body, p pins, c change) (*Reply, error) {
