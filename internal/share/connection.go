@@ -43,10 +43,12 @@ type Connection struct {
 	all *Connections
 	// serving is set from a request's arrival until the wait for the next.
 	serving atomic.Bool
-	claimed atomic.Bool
+	// settled says that the connection is claimed, and costs its address nothing.
+	settled atomic.Bool
 
 	mu      sync.Mutex
 	closed  bool
+	claimed bool
 	network Holder
 	caller  Holder
 	// received is how much has arrived of the next request, and taken what the
@@ -87,10 +89,10 @@ func (c *Connection) take(received int, from net.Addr) bool {
 	defer c.mu.Unlock()
 	c.received += int64(received)
 	needed := max(c.received-usualBytes, 0) * headerFactor
-	if !c.claimed.Load() {
+	if !c.claimed {
 		needed += connectionBytes
 	}
-	if c.closed || needed <= c.taken {
+	if c.closed || c.serving.Load() || needed <= c.taken {
 		return true
 	}
 	if tcp, ok := from.(*net.TCPAddr); ok && c.network.Group == "" {
@@ -100,6 +102,7 @@ func (c *Connection) take(received int, from net.Addr) bool {
 		return false
 	}
 	c.taken = needed
+	c.settled.Store(false)
 	return true
 }
 
@@ -116,21 +119,24 @@ func (c *Connection) Waiting() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.received = 0
-	if c.claimed.Load() {
+	if c.claimed {
 		c.giveUnknown()
 	}
 	c.serving.Store(false)
 }
 
-// Claimed reports whether the connection counts against a caller.
-func (c *Connection) Claimed() bool { return c.claimed.Load() }
+// Claimed reports whether the connection counts against a caller, and nothing
+// of it against its address.
+func (c *Connection) Claimed() bool { return c.settled.Load() }
 
-// Claim counts the connection against a verified caller, unless it has one
-// already. It reports false if that caller has its share.
+// Claim frees the address of a verified request's headers, and counts the
+// connection against the caller, unless it has one already. It reports false if
+// that caller has its share.
 func (c *Connection) Claim(caller string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed || c.claimed.Load() {
+	if c.closed || c.claimed {
+		c.giveUnknown()
 		return true
 	}
 	size := int64(c.all.Limit())
@@ -142,7 +148,7 @@ func (c *Connection) Claim(caller string) bool {
 		c.all.Refused(caller)
 		return false
 	}
-	c.claimed.Store(true)
+	c.claimed = true
 	c.giveUnknown()
 	return true
 }
@@ -152,12 +158,13 @@ func (c *Connection) giveUnknown() {
 		c.all.unknown.Give(c.network, c.taken)
 		c.taken = 0
 	}
+	c.settled.Store(c.claimed)
 }
 
 // Close can be called more than once, and from any goroutine.
 func (c *Connection) Close() error {
 	c.mu.Lock()
-	if !c.closed && c.claimed.Load() {
+	if !c.closed && c.claimed {
 		c.all.callers.Give(c.caller, 1)
 	}
 	c.closed = true
