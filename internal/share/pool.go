@@ -14,11 +14,12 @@ type Holder struct{ Group, Member string }
 // Pool lets nobody hold more than is still free. A group can therefore take half
 // of an idle pool, the next group half of the rest, and a newcomer always finds
 // room. A member's own holding counts twice, so one alone gets a third, and
-// leaves room for the rest of its group. The zero Pool is ready to use.
+// leaves room for the rest of its group. What it holds in other groups counts
+// too, so in any number of them it gets half. The zero Pool is ready to use.
 type Pool struct {
 	mu    sync.Mutex
 	total int64
-	// held has an entry for each member, and one without a Member for each group.
+	// held has an entry without a Member for each group, and one without a Group for each member.
 	held map[Holder]int64
 }
 
@@ -29,7 +30,7 @@ func (p *Pool) Take(holder Holder, amount, size int64) bool {
 	defer p.mu.Unlock()
 	weight := p.held[Holder{Group: holder.Group}]
 	if holder.Member != "" {
-		weight += p.held[holder]
+		weight += p.held[Holder{Member: holder.Member}]
 	}
 	free := size - p.total
 	if amount > free || weight >= free {
@@ -53,7 +54,7 @@ func (p *Pool) add(holder Holder, amount int64) {
 	p.total += amount
 	p.addTo(Holder{Group: holder.Group}, amount)
 	if holder.Member != "" {
-		p.addTo(holder, amount)
+		p.addTo(Holder{Member: holder.Member}, amount)
 	}
 }
 

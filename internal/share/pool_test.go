@@ -1,6 +1,9 @@
 package share
 
-import "testing"
+import (
+	"strconv"
+	"testing"
+)
 
 func TestNobodyTakesAPoolFromTheOthers(t *testing.T) {
 	const size = 1200
@@ -12,7 +15,7 @@ func TestNobodyTakesAPoolFromTheOthers(t *testing.T) {
 		{Holder{"a", "alice"}, 400},
 		{Holder{"a", "bob"}, 134},
 		{Holder{Group: "b"}, 333},
-		{Holder{"c", "alice"}, 111},
+		{Holder{"c", "carol"}, 111},
 	}
 	for _, taker := range takers {
 		var got int64
@@ -31,5 +34,18 @@ func TestNobodyTakesAPoolFromTheOthers(t *testing.T) {
 	}
 	if pool.total != 0 || len(pool.held) != 0 {
 		t.Errorf("the pool still counts %d, for %v", pool.total, pool.held)
+	}
+}
+
+func TestAMemberOfManyGroupsLeavesHalfOfAPool(t *testing.T) {
+	const size = 1200
+	var pool Pool
+	for group := range 40 {
+		for pool.Take(Holder{strconv.Itoa(group), "alice"}, 1, size) {
+			continue
+		}
+	}
+	if pool.total > size/2 {
+		t.Errorf("one member holds %d of %d", pool.total, size)
 	}
 }

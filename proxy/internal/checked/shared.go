@@ -113,11 +113,12 @@ func (a *account) step(ctx context.Context, large bool, work func() error) error
 	waiting, cancel := context.WithTimeout(ctx, stepWait)
 	defer cancel()
 
-	// Queuing by caller first lets the callers of one tenant take turns.
-	for _, holder := range []share.Holder{a.holder, {Group: a.holder.Group}} {
+	// Queuing by caller first lets the callers of one tenant take turns, and
+	// gives a caller in many tenants no more turns than one tenant has.
+	for _, holder := range []share.Holder{{Member: a.holder.Member}, {Group: a.holder.Group}} {
 		leave, err := a.shared.holderSteps.enter(waiting, holder, needed, tenantTurns)
 		if err != nil {
-			return tooLong(ctx, "tenant %q has more requests to decode and check than it has time for; send fewer at once", a.holder.Group)
+			return tooLong(ctx, "this caller, or tenant %q, has more requests to decode and check than it has time for; send fewer at once", a.holder.Group)
 		}
 		defer leave()
 	}

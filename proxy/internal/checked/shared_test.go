@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -164,4 +165,24 @@ func TestOnlyA404ForAnExistingObjectIsMarkedAsDenied(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestACallerInManyTenantsLeavesATurnForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := &Shared{}
+		var steps sync.WaitGroup
+		defer steps.Wait()
+		for i := range 20 {
+			a := accountOf(t, shared, fmt.Sprintf("t%d", i), "alice")
+			steps.Go(func() {
+				_ = a.step(t.Context(), true, func() error { time.Sleep(checkTime); return nil })
+			})
+		}
+		synctest.Wait()
+		start := time.Now()
+		err := accountOf(t, shared, "b", "bob").step(t.Context(), true, func() error { return nil })
+		if err != nil || time.Since(start) > 0 {
+			t.Errorf("another caller waited %s: %v", time.Since(start), err)
+		}
+	})
 }
