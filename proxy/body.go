@@ -14,6 +14,9 @@ import (
 const (
 	// heldBytes bounds the bodies that all requests hold in memory together.
 	heldBytes = 128 << 20
+	// unchargedBytes is what each request may hold besides, so that a caller's
+	// large requests never keep out its small ones, such as a Lease's renewal.
+	unchargedBytes = 16 << 10
 	// headerFieldBytes is what net/http needs for a header besides its text.
 	headerFieldBytes = 100
 )
@@ -93,7 +96,9 @@ func (x *exchange) hold(bytes int64) error {
 	}
 	// One body of the largest size must fit a caller's share, whatever that size is.
 	size := max(heldBytes, 4*x.snapshot.BodyBytes)
-	if !x.proxy.held.Take(x.holder, bytes, size) {
+	held := x.held.Load()
+	more := charged(held+bytes) - charged(held)
+	if more > 0 && !x.proxy.held.Take(x.holder, more, size) {
 		return wire.Refuse(http.StatusTooManyRequests,
 			"this caller's share of Gatehouse's memory for bodies is in use; send fewer large requests at a time, and try again").Retryable()
 	}
@@ -101,9 +106,13 @@ func (x *exchange) hold(bytes int64) error {
 	return nil
 }
 
-func (x *exchange) releaseHeld() {
-	if bytes := x.held.Load(); bytes > 0 {
-		x.proxy.held.Give(x.holder, bytes)
+func charged(held int64) int64 { return max(held-unchargedBytes, 0) }
+
+// keepOnly gives back all that the request holds beyond bytes.
+func (x *exchange) keepOnly(bytes int64) {
+	less := charged(x.held.Swap(bytes)) - charged(bytes)
+	if less > 0 {
+		x.proxy.held.Give(x.holder, less)
 	}
 }
 

@@ -62,8 +62,13 @@ type exchange struct {
 	// held is the memory that holder has taken for the request.
 	holder share.Holder
 	held   atomic.Int64
-	// weighed says that pressure knows the request. It reads writing, and sets cut.
-	weighed      bool
+	// answerWeight is what an answer that no tenant is charged for has taken, and
+	// dropped says that there was no room for it.
+	answerWeight int64
+	dropped      bool
+	// weighedAs is the caller's name, once pressure knows the request. Pressure
+	// reads writing, and sets cut.
+	weighedAs    string
 	writing, cut atomic.Bool
 
 	stream *stream
@@ -180,6 +185,7 @@ func (x *exchange) WriteHeader(code int) {
 		// graceful GOAWAY, so others' streams through a gateway go on.
 		x.Header().Set("Connection", "close")
 	}
+	x.holdAnswer()
 	x.ResponseWriter.WriteHeader(code)
 }
 
@@ -195,6 +201,9 @@ func (x *exchange) started(code int) {
 
 func (x *exchange) Write(data []byte) (written int, err error) {
 	x.WriteHeader(http.StatusOK)
+	if x.dropped {
+		return 0, errTooManyUnread
+	}
 	x.written += len(data)
 	if x.stream == nil && x.written > unblockedBytes && time.Since(x.stallSet) > stallTimeout/4 {
 		x.stallSet = time.Now()

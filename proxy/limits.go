@@ -74,6 +74,9 @@ func (x *exchange) chargeTenant(grant *authz.Grant, sliceCount int64) error {
 	if u.shed.Load() {
 		return errShed(u.tenant)
 	}
+	if err := x.refuseShedCaller(); err != nil {
+		return err
+	}
 	if !u.allowRequest(limits) {
 		return u.refuse("its limit of %d requests a second", limits.RequestsPerSecond, "requestsPerSecond")
 	}
@@ -107,7 +110,8 @@ func (x *exchange) chargeLongRecord() {
 
 func (x *exchange) release() {
 	x.unweigh()
-	x.releaseHeld()
+	x.keepOnly(0)
+	x.releaseAnswer()
 	for _, c := range x.charges {
 		if x.streaming() {
 			c.usage.streams.Add(-c.amount)

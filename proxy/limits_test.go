@@ -86,6 +86,7 @@ func TestOneCallersBodiesLeaveRoomForOthers(t *testing.T) {
 					r.Fatalf("one caller holds %d bodies of the largest size", len(held))
 				}
 				r.want(refused, http.StatusTooManyRequests, "bodies")
+				r.want(r.start(r.request("alice", http.MethodPut, pods+"/lease", "{}")), http.StatusOK, "")
 				r.want(r.start(r.request("carol", http.MethodPut, pods+"/x", body)), http.StatusOK, "")
 				r.want(r.start(r.request("bob", http.MethodPut, neighboursPods+"/x", body)), http.StatusOK, "")
 
@@ -138,5 +139,32 @@ func TestMergedProtobufListsShareTheMemoryForBodies(t *testing.T) {
 			}
 		}
 		r.Error("a client that accepts JSON too was never given it")
+	})
+}
+
+func TestAListThatTurnsToJSONGivesBackItsMemory(t *testing.T) {
+	withRig(t, func(r *rig) {
+		both := tenant("a", "alice")
+		both.Spec.Namespaces = []string{"a", "c"}
+		r.configure(both)
+		page := strings.Repeat("x", 5<<20)
+		r.answer = func(req *http.Request) (*http.Response, error) {
+			if req.Header.Get("Accept") == wire.JSON {
+				return idle(req)
+			}
+			response := respond(http.StatusOK, page)
+			response.Header.Set("Content-Type", wire.Protobuf)
+			return response, nil
+		}
+		for range 12 {
+			req := r.request("alice", http.MethodGet, "/api/v1/pods", "")
+			req.Header.Set("Accept", wire.Protobuf+","+wire.JSON)
+			if c := r.start(req); !c.open() {
+				r.Fatalf("a list got %d %s", c.Code, c.Body)
+			}
+		}
+		if c := r.start(r.request("alice", http.MethodPut, pods+"/x", page[:1<<20])); c.Code != http.StatusOK {
+			r.Errorf("beside its lists, the caller's write got %d %s", c.Code, c.Body)
+		}
 	})
 }

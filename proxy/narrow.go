@@ -37,10 +37,11 @@ func (x *exchange) narrow() error {
 
 func (x *exchange) narrowedRead() (*merge.Read, error) {
 	query, err := wire.Canonical(&x.request, x.in.URL.Query())
+	heldBefore := x.held.Load()
 	return &merge.Read{
 		Send: x.send, Request: &x.request, Slices: x.decision.Slices, Query: query, Header: x.in.Header,
 		Caller: x.caller.String(), Address: x.record.ClientAddr(), Key: x.snapshot.ContinueKey,
-		Payer: x.payer(), Hold: x.holding,
+		Payer: x.payer(), Hold: x.holding, Release: func() { x.keepOnly(heldBefore) },
 	}, err
 }
 

@@ -16,6 +16,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := x.serve(); err != nil {
 		x.fail(err)
 	}
+	x.deliver()
 	x.returned = true
 }
 

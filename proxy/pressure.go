@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"runtime"
 	runtimemetrics "runtime/metrics"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,7 +41,8 @@ var errCutForMemory = errors.New("memory was short, and the client of a tenant t
 // pressure bounds what a tenant's limits only count: open streams, their
 // headers, and answers that wait for a slow client. When live memory passes two
 // thirds of the limit, the tenants that hold the most get no new requests, and
-// lose the answers that their clients are not reading.
+// lose the answers that their clients are not reading. A caller is weighed like
+// a tenant, since it could spread what it holds over many.
 type pressure struct {
 	// limit is GOMEMLIMIT, or zero if there is none.
 	limit int64
@@ -50,6 +52,9 @@ type pressure struct {
 	collecting atomic.Bool
 	// shortFor is the time for which memory has been short, in nanoseconds.
 	shortFor atomic.Int64
+	// shedNames has the heaviest tenants and callers while memory is short. Only
+	// a caller's name has a colon.
+	shedNames atomic.Pointer[[]string]
 
 	mu sync.Mutex
 	// weighed are the requests that may hold more than requestWeight. The value
@@ -92,9 +97,11 @@ func (p *pressure) run(ctx context.Context, tenants *tenantUsage, logger *slog.L
 				logger.Warn("memory is short, so the tenants that hold the most are refused; lower their limits, or raise the memory limit and GOMEMLIMIT", "tenants", heaviest)
 			})
 			tenants.shed(heaviest)
+			p.shedNames.Store(&heaviest)
 			p.relieve(ctx, ticker)
 		}
 		tenants.shed(nil)
+		p.shedNames.Store(nil)
 	}
 }
 
@@ -144,8 +151,8 @@ func (p *pressure) relieve(ctx context.Context, ticker *time.Ticker) {
 	p.shortFor.Add(int64(time.Since(began)))
 }
 
-// heaviest names the tenants that hold at least half as much as the one with
-// the most. A tenant that holds next to nothing is never among them.
+// heaviest names the tenants and callers that hold at least half as much as the
+// one with the most. One that holds next to nothing is never among them.
 func (p *pressure) heaviest(tenants *tenantUsage) (names []string) {
 	weights := map[string]int64{}
 	for u := range tenants.all {
@@ -156,6 +163,7 @@ func (p *pressure) heaviest(tenants *tenantUsage) (names []string) {
 		extra := x.extraWeight() / int64(len(x.charges))
 		for _, c := range x.charges {
 			weights[c.usage.tenant] += extra
+			weights[x.weighedAs] += extra + c.amount*requestWeight
 		}
 	}
 	p.mu.Unlock()
@@ -201,17 +209,17 @@ func (p *pressure) cutUnread() {
 // goroutine reads its charges and its headers.
 func (x *exchange) weigh() {
 	p := x.proxy.pressure
-	if x.weighed || p.limit == 0 || len(x.charges) == 0 {
+	if x.weighedAs != "" || p.limit == 0 || len(x.charges) == 0 {
 		return
 	}
-	x.weighed = true
+	x.weighedAs = x.caller.String()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.weighed[x] = time.Time{}
 }
 
 func (x *exchange) unweigh() {
-	if !x.weighed {
+	if x.weighedAs == "" {
 		return
 	}
 	p := x.proxy.pressure
@@ -240,12 +248,23 @@ func (x *exchange) isShed() bool {
 			return true
 		}
 	}
-	return false
+	names := x.proxy.pressure.shedNames.Load()
+	return names != nil && slices.Contains(*names, x.weighedAs)
+}
+
+// refuseShedCaller is for a caller that holds the most, though its tenant does not.
+func (x *exchange) refuseShedCaller() error {
+	names := x.proxy.pressure.shedNames.Load()
+	if names == nil || !slices.Contains(*names, x.caller.String()) {
+		return nil
+	}
+	return wire.Refuse(http.StatusTooManyRequests,
+		"Gatehouse is short of memory, and %s holds the most; close some of its requests and streams, or an administrator can give Gatehouse more", x.caller).Retryable()
 }
 
 // whileWriting marks the time in which write may wait for the client.
 func (x *exchange) whileWriting(write func() error) error {
-	if !x.weighed {
+	if x.weighedAs == "" {
 		return write()
 	}
 	x.writing.Store(true)

@@ -1,13 +1,17 @@
 package proxy
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"gatehouse.dev/gatehouse/authz"
 )
 
 // unreadWriter is a client that reads nothing until its write deadline passes.
@@ -82,5 +86,40 @@ func TestWhenMemoryIsShortOnlyTheHeaviestTenantPays(t *testing.T) {
 		inUse.Store(0)
 		time.Sleep(2 * reliefTime)
 		r.want(r.get("alice", pods), http.StatusOK, "")
+	})
+}
+
+func TestACallerCannotHideItsMemoryInManyTenants(t *testing.T) {
+	withRig(t, func(r *rig) {
+		tenants := []authz.Tenant{tenant("b", "bob")}
+		for i := range 40 {
+			tenants = append(tenants, tenant(fmt.Sprintf("t%d", i), "alice"))
+		}
+		tenants[1].Spec.Members = append(tenants[1].Spec.Members, authz.Member{Source: "corp", User: "bob", Profile: "cluster-admin"})
+		r.configure(tenants...)
+		r.proxy.pressure.limit = 300 << 20
+		r.proxy.pressure.measure = func() (live, allocated int64) { return 201 << 20, 201 << 20 }
+		r.answer = func(*http.Request) (*http.Response, error) {
+			return respond(http.StatusOK, strings.Repeat(" ", 8<<10)), nil
+		}
+		var unread atomic.Int64
+		for i := range 200 {
+			w := unreadWriter{httptest.NewRecorder(), make(chan struct{})}
+			unread.Add(1)
+			go func() {
+				defer unread.Add(-1)
+				defer func() { _ = recover() }()
+				r.proxy.ServeHTTP(w, r.request("alice", http.MethodGet, fmt.Sprintf("/api/v1/namespaces/t%d/pods", i%40), ""))
+			}()
+		}
+		synctest.Wait()
+
+		go r.proxy.pressure.run(r.Context(), &r.proxy.tenants, r.proxy.logger)
+		time.Sleep(pressureInterval + time.Millisecond)
+		r.want(r.get("alice", "/api/v1/namespaces/t0/pods"), http.StatusTooManyRequests, "short of memory")
+		r.want(r.get("bob", "/api/v1/namespaces/t0/pods"), http.StatusOK, "")
+		if got := unread.Load(); got != 0 {
+			r.Errorf("%d of the caller's unread answers are left", got)
+		}
 	})
 }

@@ -93,6 +93,7 @@ type Proxy struct {
 	ownUser   ownUser
 	quotas    quotas
 	held      share.Pool
+	answers   share.Pool
 	pressure  *pressure
 
 	// mu orders the two things that a snapshot is made from.

@@ -28,14 +28,20 @@ const (
 	idleTimeout = 2 * time.Minute
 )
 
-// newHTTPServer has no ReadTimeout or WriteTimeout: they would sever healthy
-// watches. A dead peer is found by pings and by writes that make no progress.
+// endlessTimeout never ends. As WriteTimeout it gives each HTTP/2 stream its
+// timer from the start. A deadline that is set just before a stream closes would
+// otherwise make a timer that nothing stops, and that resets the closed stream.
+const endlessTimeout = 20 * 365 * 24 * time.Hour
+
+// newHTTPServer limits no request's time, which would sever healthy watches. A
+// dead peer is found by pings and by writes that make no progress.
 func newHTTPServer(handler http.Handler, limits config.Limits, logger *slog.Logger) *http.Server {
 	return &http.Server{
 		Handler:           handler,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: limits.HeaderTimeout, // bounds the TLS handshake too
 		IdleTimeout:       idleTimeout,
+		WriteTimeout:      endlessTimeout,
 		ConnState:         coalesceHTTP2,
 		ErrorLog:          log.New(&connectionLog{logger: logger, sometimes: rate.Sometimes{First: 10, Interval: time.Second}}, "", 0),
 		// OPTIONS * would otherwise be answered without an audit record.

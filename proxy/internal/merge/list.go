@@ -54,6 +54,7 @@ func (m *Memory) List(ctx context.Context, w http.ResponseWriter, r *Read) error
 	}
 	err := m.list(ctx, w, r, accept, asJSON != "")
 	if asJSON != "" && (errors.Is(err, errTooLarge) || errors.Is(err, errNoRoom)) {
+		r.Release()
 		return m.list(ctx, w, r, asJSON, true)
 	}
 	if errors.Is(err, errTooLarge) {

@@ -30,6 +30,8 @@ type Read struct {
 	// Hold returns a reader that takes memory for what is read from it, until
 	// the read ends. Its error is a Refusal if there is none.
 	Hold func(io.Reader) io.Reader
+	// Release gives that memory back early.
+	Release func()
 	// Address tells apart clients that share an identity.
 	Address netip.Addr
 	// Key authenticates continue tokens.

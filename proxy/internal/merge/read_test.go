@@ -19,7 +19,7 @@ func newRead(verb, query string, namespaces ...string) *Read {
 		Request: &authz.Request{Verb: verb, APIVersion: "v1", Resource: "configmaps"},
 		Query:   values, Header: http.Header{"User-Agent": {"controller"}},
 		Caller: "corp:alice", Address: netip.MustParseAddr("192.0.2.1"), Key: []byte("key"),
-		Hold: func(page io.Reader) io.Reader { return page },
+		Hold: func(page io.Reader) io.Reader { return page }, Release: func() {},
 	}
 	for _, namespace := range namespaces {
 		r.Slices = append(r.Slices, authz.Slice{Namespace: namespace})
