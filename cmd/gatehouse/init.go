@@ -20,6 +20,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/files/atomicfile"
+	"gatehouse.dev/gatehouse/internal/kube/manifest"
 	"gatehouse.dev/gatehouse/internal/server/sources"
 )
 
@@ -53,7 +54,7 @@ changed: its RBAC is applied, and the flags that would shape a new one are not.`
 	cmd.Flags().StringVar(&o.credential, "credential", "", "`kind` of Gatehouse's credential: cert, or serviceaccount where the cluster signs none (default: as configured, or cert)")
 	cmd.Flags().DurationVar(&o.wait, "wait", time.Minute, "how long to wait for the cluster to issue it")
 	flags, s := o.starterFlags, &o.starter
-	flags.StringVar(&s.RBAC.Instance, "instance", install.DefaultName, "`name` of this installation in the cluster, and of its credential")
+	flags.StringVar(&s.RBAC.Instance, "instance", manifest.DefaultName, "`name` of this installation in the cluster, and of its credential")
 	flags.StringVar(&s.PublicURL, "public-url", "", "the `URL` that clients use")
 	flags.StringVar(&s.Listen, "listen", "", "`address` to serve on (default: the port of --public-url, or 127.0.0.1:8443)")
 	flags.StringVar(&s.AdminListen, "admin-listen", "", "`address` for health checks and metrics")
@@ -285,7 +286,7 @@ func (o *initOptions) identity(cmd *cobra.Command, admin *administrator, cfg *co
 		bound, err := install.Bound(cmd.Context(), admin.client, spec.RBAC.Instance)
 		if err == nil && len(bound) > 0 {
 			var differences []string
-			if _, differences, err = install.Drift(cmd.Context(), admin.client, spec, cfg.Policy); len(differences) > 0 {
+			if _, differences, err = manifest.Drift(cmd.Context(), admin.client, spec, cfg.Policy); len(differences) > 0 {
 				err = fmt.Errorf("the cluster already has an instance named %s, from another configuration; name that one with --config, or add a second with --instance", spec.RBAC.Instance)
 			}
 		}

@@ -6,7 +6,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"gatehouse.dev/gatehouse/internal/admin/install"
+	"gatehouse.dev/gatehouse/internal/kube/manifest"
 )
 
 const (
@@ -58,7 +58,7 @@ func (s *server) findDrift(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, driftTimeout)
 	defer cancel()
 	current := s.current.Load()
-	_, differences, err := install.Drift(ctx, s.kube, current.spec, current.policy)
+	_, differences, err := manifest.Drift(ctx, s.kube, current.spec, current.policy)
 	if apierrors.IsForbidden(err) {
 		return []string{"Gatehouse's credential may not read ClusterRoles"}, nil
 	}

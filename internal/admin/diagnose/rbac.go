@@ -14,9 +14,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"gatehouse.dev/gatehouse/authz"
-	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/internal/kube/manifest"
 )
 
 const runApply = "run `gatehouse apply --kubeconfig ADMIN`"
@@ -34,7 +34,7 @@ func (d doctor) checkRBAC(ctx context.Context, connection *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	instance, differences, err := install.Drift(ctx, client, d.spec, d.cfg.Policy)
+	instance, differences, err := manifest.Drift(ctx, client, d.spec, d.cfg.Policy)
 	if err != nil {
 		return err
 	}

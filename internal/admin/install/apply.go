@@ -19,6 +19,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube"
+	"gatehouse.dev/gatehouse/internal/kube/manifest"
 )
 
 // concurrency bounds the requests in flight to the apiserver.
@@ -48,7 +49,7 @@ type Change struct {
 // Bound returns the identities that an instance's RBAC now lets act as
 // Gatehouse, which are none if it is not installed.
 func Bound(ctx context.Context, client *kube.Client, instance string) ([]config.RBAC, error) {
-	binding, err := kube.Get[rbacv1.ClusterRoleBinding](ctx, client, rbacAPI+"/clusterrolebindings/"+ownName(instance), nil)
+	binding, err := kube.Get[rbacv1.ClusterRoleBinding](ctx, client, rbacAPI+"/clusterrolebindings/"+manifest.OwnName(instance), nil)
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
@@ -71,7 +72,7 @@ func Identity(names config.RBAC) string {
 	if names.ServiceAccount != "" {
 		return "the service account " + names.ServiceAccount
 	}
-	return "the user " + subject(names).Name
+	return "the user " + manifest.Subject(names).Name
 }
 
 // Apply makes the cluster match the plan, writing only what differs. It goes
@@ -81,13 +82,13 @@ func (s *Survey) Apply(ctx context.Context, dryRun bool) ([]Change, error) {
 	p := s.plan
 	var missing, roles, rest, own []*object
 	for _, name := range p.namespaces {
-		if o := namespaceObject(name); s.namespaces[describe(o)] == nil {
+		if o := namespaceObject(name); s.namespaces[manifest.Describe(o)] == nil {
 			missing = append(missing, o)
 		}
 	}
 	for _, o := range p.objects {
 		switch {
-		case o.GetName() == ownName(p.instance):
+		case o.GetName() == manifest.OwnName(p.instance):
 			own = append(own, o.DeepCopy())
 		case strings.HasSuffix(o.GetKind(), "Role"):
 			roles = append(roles, o)
@@ -132,9 +133,9 @@ func (a *applier) each(ctx context.Context, objects []*object, do func(context.C
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
-				a.failures = append(a.failures, fmt.Errorf("%s: %w", describe(o), err))
+				a.failures = append(a.failures, fmt.Errorf("%s: %w", manifest.Describe(o), err))
 			} else {
-				changes = append(changes, Change{action, describe(o), o.GetNamespace()})
+				changes = append(changes, Change{action, manifest.Describe(o), o.GetNamespace()})
 			}
 			return nil
 		})
@@ -151,9 +152,9 @@ func (a *applier) put(ctx context.Context, wanted *object) (Action, error) {
 		// Gatehouse cannot run without it.
 		return a.write(ctx, wanted)
 	}
-	namespace := a.namespaces[describe(namespaceObject(wanted.GetNamespace()))]
+	namespace := a.namespaces[manifest.Describe(namespaceObject(wanted.GetNamespace()))]
 	terminating := namespace != nil && namespace.GetDeletionTimestamp() != nil
-	if terminating && a.installed[describe(wanted)] == nil {
+	if terminating && a.installed[manifest.Describe(wanted)] == nil {
 		return PassedOver, nil
 	}
 	action, err := a.write(ctx, wanted)
@@ -165,11 +166,11 @@ func (a *applier) put(ctx context.Context, wanted *object) (Action, error) {
 }
 
 func (a *applier) write(ctx context.Context, wanted *object) (Action, error) {
-	installed := a.installed[describe(wanted)]
+	installed := a.installed[manifest.Describe(wanted)]
 	if installed == nil {
 		return Created, a.create(ctx, wanted)
 	}
-	next, changed := updated(installed, wanted)
+	next, changed := manifest.Updated(installed, wanted)
 	switch {
 	case !changed:
 		return Unchanged, nil

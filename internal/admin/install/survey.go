@@ -8,6 +8,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube"
+	"gatehouse.dev/gatehouse/internal/kube/manifest"
 )
 
 // Survey is a plan set beside what one cluster holds, so that a command can
@@ -22,17 +23,17 @@ type Survey struct {
 
 // Survey reads the instance's objects, and changes nothing.
 func (p *Plan) Survey(ctx context.Context, client *kube.Client) (*Survey, error) {
-	installed, err := list(ctx, client, authz.InstanceLabel+"="+p.instance, managedCollections()...)
+	installed, err := manifest.List(ctx, client, authz.InstanceLabel+"="+p.instance, managedCollections()...)
 	if err != nil {
 		return nil, err
 	}
-	namespaces, err := list(ctx, client, "", "/api/v1/namespaces")
+	namespaces, err := manifest.List(ctx, client, "", "/api/v1/namespaces")
 	if err != nil {
 		return nil, err
 	}
 	unwanted := maps.Clone(installed)
 	for _, o := range p.objects {
-		delete(unwanted, describe(o))
+		delete(unwanted, manifest.Describe(o))
 	}
 	// The label alone could have been copied along with an object.
 	maps.DeleteFunc(unwanted, func(_ string, o *object) bool {
@@ -73,7 +74,7 @@ func (s *Survey) RemovesLastTenant() bool {
 
 // InstalledFor returns the publicURL of the Gateway that was last applied, if it had one.
 func (s *Survey) InstalledFor() string {
-	own := s.installed["ClusterRole "+ownName(s.plan.instance)]
+	own := s.installed["ClusterRole "+manifest.OwnName(s.plan.instance)]
 	if own == nil {
 		return ""
 	}

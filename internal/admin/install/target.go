@@ -18,6 +18,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
+	"gatehouse.dev/gatehouse/internal/kube/manifest"
 )
 
 // probeTimeout is short, since an administrator's machine often has no route
@@ -111,7 +112,7 @@ func (t Target) Match(ctx context.Context, admin *rest.Config, client *kube.Clie
 	if uid == "" {
 		return NoSharedCA, nil
 	}
-	schemas, err := list(ctx, client, "", flowAPI+"/flowschemas")
+	schemas, err := manifest.List(ctx, client, "", flowAPI+"/flowschemas")
 	if err != nil {
 		return Different, fmt.Errorf("tell which cluster this is: %w", err)
 	}

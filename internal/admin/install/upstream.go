@@ -21,6 +21,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
+	"gatehouse.dev/gatehouse/internal/kube/manifest"
 )
 
 // entryName names the cluster, user and context of a kubeconfig that was
@@ -83,7 +84,7 @@ func (u *Upstream) Renew(ctx context.Context, admin *kube.Client, names config.R
 	if u.account = names.ServiceAccount; u.account != "" {
 		u.file.AuthInfos[entryName], err = issueToken(ctx, admin, u.account, patience)
 	} else {
-		u.file.AuthInfos[entryName], err = issueCertificate(ctx, admin, subject(names).Name, patience)
+		u.file.AuthInfos[entryName], err = issueCertificate(ctx, admin, manifest.Subject(names).Name, patience)
 	}
 	if err != nil {
 		return err

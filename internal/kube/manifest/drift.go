@@ -1,4 +1,4 @@
-package install
+package manifest
 
 import (
 	"context"
@@ -20,11 +20,11 @@ import (
 // If spec names no instance, one may still have been given by flag, so the
 // instance that is returned is whichever matches best.
 func Drift(ctx context.Context, client *kube.Client, spec config.GatewaySpec, policy *authz.Policy) (instance string, differences []string, err error) {
-	installed, err := list(ctx, client, authz.InstanceLabel, rbacAPI+"/clusterroles")
+	installed, err := List(ctx, client, authz.InstanceLabel, "/apis/rbac.authorization.k8s.io/v1/clusterroles")
 	if err != nil {
 		return "", nil, err
 	}
-	options := manifestOptions(spec)
+	options := Options(spec)
 	wanted, err := clusterRoles(policy, options)
 	if err != nil {
 		return "", nil, err
@@ -33,10 +33,10 @@ func Drift(ctx context.Context, client *kube.Client, spec config.GatewaySpec, po
 	if spec.RBAC.Instance != "" {
 		return instance, differences, nil
 	}
-	rules := wanted["ClusterRole "+ownName(instance)].Object["rules"]
+	rules := wanted["ClusterRole "+OwnName(instance)].Object["rules"]
 	for _, role := range installed {
 		other := role.GetLabels()[authz.InstanceLabel]
-		if len(differences) == 0 || role.GetName() != ownName(other) || !equality.Semantic.DeepEqual(role.Object["rules"], rules) {
+		if len(differences) == 0 || role.GetName() != OwnName(other) || !equality.Semantic.DeepEqual(role.Object["rules"], rules) {
 			continue
 		}
 		options.Instance = other
@@ -54,24 +54,24 @@ func clusterRoles(policy *authz.Policy, options authz.ManifestOptions) (map[stri
 	roles := map[string]*object{}
 	for _, typed := range policy.Manifests(options) {
 		if _, ok := typed.(*rbacv1.ClusterRole); ok {
-			role, err := untyped(typed)
+			role, err := Untyped(typed)
 			if err != nil {
 				return nil, err
 			}
-			roles[describe(role)] = role
+			roles[Describe(role)] = role
 		}
 	}
 	return roles, nil
 }
 
 func compare(instance string, wanted, installed map[string]*object) (differences []string) {
-	if installed["ClusterRole "+ownName(instance)] == nil {
+	if installed["ClusterRole "+OwnName(instance)] == nil {
 		differences = append(differences, "the instance "+instance+" is not installed")
 	}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		if installed[name] == nil {
 			differences = append(differences, name+" is missing")
-		} else if _, changed := updated(installed[name], wanted[name]); changed {
+		} else if _, changed := Updated(installed[name], wanted[name]); changed {
 			differences = append(differences, name+" is stale")
 		}
 	}

@@ -1,0 +1,70 @@
+package manifest
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"path"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"gatehouse.dev/gatehouse/internal/kube"
+)
+
+type object = unstructured.Unstructured
+
+// Untyped returns an object as it is sent, without a status.
+func Untyped(typed runtime.Object) (*object, error) {
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	if err != nil {
+		return nil, fmt.Errorf("encode a %T: %w", typed, err)
+	}
+	delete(fields, "status")
+	return &object{Object: fields}, nil
+}
+
+// Describe names an object for people, and uniquely.
+func Describe(o *object) string {
+	if o.GetNamespace() == "" {
+		return o.GetKind() + " " + o.GetName()
+	}
+	return o.GetKind() + " " + o.GetNamespace() + "/" + o.GetName()
+}
+
+// List returns the selected objects of the collections, by their description.
+func List(ctx context.Context, client *kube.Client, selector string, collections ...string) (map[string]*object, error) {
+	objects := map[string]*object{}
+	for _, collection := range collections {
+		query := url.Values{"labelSelector": {selector}, "limit": {"1000"}}
+		for more := true; more; more = query.Get("continue") != "" {
+			page, err := kube.Get[unstructured.UnstructuredList](ctx, client, collection, query)
+			if err != nil {
+				return nil, fmt.Errorf("list %s: %w", path.Base(collection), err)
+			}
+			for i := range page.Items {
+				objects[Describe(&page.Items[i])] = &page.Items[i]
+			}
+			query.Set("continue", page.GetContinue())
+		}
+	}
+	return objects, nil
+}
+
+// Updated returns the installed object as it should be: the wanted body, and
+// the wanted labels and annotations beside those that other tools added.
+func Updated(installed, wanted *object) (next *object, changed bool) {
+	next = wanted.DeepCopy()
+	kept := installed.DeepCopy()
+	next.Object["metadata"] = kept.Object["metadata"]
+	if status, ok := kept.Object["status"]; ok {
+		next.Object["status"] = status
+	}
+	for field, values := range map[string]map[string]string{"labels": wanted.GetLabels(), "annotations": wanted.GetAnnotations()} {
+		for key, value := range values {
+			_ = unstructured.SetNestedField(next.Object, value, "metadata", field, key) // fails only where metadata is no map
+		}
+	}
+	return next, !equality.Semantic.DeepEqual(next.Object, installed.Object)
+}
