@@ -37,6 +37,7 @@ test-e2e: tools ## Run the end-to-end tests; TESTFLAGS='-run Name -v' picks some
 	CGO_ENABLED=1 GATEHOUSE_BINARY=$(CURDIR)/bin/race/gatehouse go test -C test -race -count=1 $(TESTFLAGS) ./...
 
 lint: ## Check format, lint, vet and go.mod, tests included
+	go run ./hack/folded ./...
 	@lint=$$(hack/tool golangci-lint) && for module in $(MODULES); do \
 		(set -x && cd $$module && go vet ./... && "$$lint" run ./...) || exit; \
 	done
