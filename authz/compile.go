@@ -37,6 +37,9 @@ type Documents struct {
 	// OptionalGuards turns on the built-in guards that are off by default. ["*"]
 	// turns on all of them, those of later releases included.
 	OptionalGuards []string
+	// WatcherRole is the ClusterRole that WatcherUser holds in every namespace.
+	// Without one no watch is shared.
+	WatcherRole string
 	// Position is that of the Gateway's spec, where these are written.
 	Position Position
 }
@@ -103,6 +106,10 @@ func Compile(docs Documents) (*Policy, error) {
 	builtins := compiledBuiltins()
 	c.policy.stateNamespaces = newSet([]string{docs.StateNamespace, docs.NextStateNamespace}).minus(set{""})
 	c.policy.upstreamUser = docs.UpstreamUser
+	c.policy.watcherRole = docs.WatcherRole
+	if role := docs.WatcherRole; role != "" && nameFault(role) != "" {
+		c.problems.Addf(docs.Position.At("upstream"), "the clusterRole %q of sharedWatches %s", role, nameFault(role))
+	}
 	c.policy.profiles, c.guards, c.seen = maps.Clone(builtins.policy.profiles), maps.Clone(builtins.guards), maps.Clone(builtins.seen)
 	c.define(docs.Profiles, docs.Guards)
 	c.chooseGuards(docs.OptionalGuards, docs.Position.At("guards"))

@@ -20,6 +20,8 @@ type Explanation struct {
 	Grants []ExplainedGrant `json:"grants,omitempty"`
 	// Slices are what a list or watch is narrowed to.
 	Slices []ExplainedSlice `json:"slices,omitempty"`
+	// Watch says where the events of a narrowed watch come from.
+	Watch *ExplainedWatch `json:"watch,omitempty"`
 	// NearestMiss is the smallest change that would allow a denied request.
 	NearestMiss *Located `json:"nearestMiss,omitempty"`
 	// Owners are the confined tenants that have a denied request's namespace.
@@ -79,6 +81,9 @@ func (p *Policy) Explain(id *authn.Identity, req Request, now time.Time) Explana
 			}
 		}
 	case Allow:
+		if req.Verb == "watch" && len(d.Slices) > 0 {
+			e.Watch = p.explainWatch(&req, &d)
+		}
 		options := d.Options
 		for _, s := range d.Slices {
 			e.Slices = append(e.Slices, ExplainedSlice{s, s.Grant.Tenant()})

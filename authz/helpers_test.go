@@ -20,6 +20,11 @@ func doc(kind, name, spec string) string {
 
 func compileText(t *testing.T, text string) (*Policy, error) {
 	t.Helper()
+	return Compile(documentsOf(t, text))
+}
+
+func documentsOf(t *testing.T, text string) Documents {
+	t.Helper()
 	parsed, problems := document.Parse("test.yaml", []byte(text))
 	docs := Documents{StateNamespace: "gatehouse-state"}
 	for _, d := range parsed {
@@ -35,7 +40,7 @@ func compileText(t *testing.T, text string) (*Policy, error) {
 	if err := problems.Err(); err != nil {
 		t.Fatal(err)
 	}
-	return Compile(docs)
+	return docs
 }
 
 func appendDecoded[T any](list []T, d document.Document, problems *document.Problems) []T {

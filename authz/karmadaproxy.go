@@ -41,7 +41,7 @@ func (m *manifests) karmadaProxy(grants []*Grant) {
 	}
 	var subjects []rbacv1.Subject
 	for _, name := range newSet(users) {
-		subjects = append(subjects, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: name})
+		subjects = append(subjects, user(name))
 	}
 	for _, name := range newSet(groups) {
 		subjects = append(subjects, group(name))

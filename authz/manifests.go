@@ -63,7 +63,7 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 	m.karmadaProxy(p.grants)
 	readers := slices.Clone(groups)
 	if slices.ContainsFunc(p.grants, (*Grant).Passthrough) {
-		readers = append(readers, rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: PassthroughLookupUser})
+		readers = append(readers, user(PassthroughLookupUser))
 	}
 	if len(readers) > 0 {
 		// Gatehouse asks, as the tenant, whether an API is aggregated before it
@@ -72,8 +72,13 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 			{APIGroups: []string{"apiregistration.k8s.io"}, Resources: []string{"apiservices"}, Verbs: []string{"get"}},
 		}, readers...)
 	}
-	if len(groups) > 0 {
-		m.flowControl(groups, cmp.Or(options.ConcurrencyShares, 100))
+	queued := slices.Clone(groups)
+	if role := p.watcherRole; role != "" {
+		m.bind("", "watcher:clusterrole:"+role, "ClusterRole", role, user(WatcherUser))
+		queued = append(queued, user(WatcherUser))
+	}
+	if len(queued) > 0 {
+		m.flowControl(queued, cmp.Or(options.ConcurrencyShares, 100))
 	}
 
 	digest := sha256.New()
@@ -205,7 +210,7 @@ func (m *manifests) meta(namespace, name string) metav1.ObjectMeta {
 
 // flowControl gives tenants a priority level of their own, with a fair queue
 // for each, so that they starve neither each other nor the cluster's controllers.
-func (m *manifests) flowControl(groups []rbacv1.Subject, shares int32) {
+func (m *manifests) flowControl(subjects []rbacv1.Subject, shares int32) {
 	meta := m.meta("", "")
 	meta.Name = m.instance + "-tenants"
 	version := flowcontrolv1.SchemeGroupVersion.String()
@@ -214,8 +219,8 @@ func (m *manifests) flowControl(groups []rbacv1.Subject, shares int32) {
 		ResourceRules:    []flowcontrolv1.ResourcePolicyRule{{Verbs: everything, APIGroups: everything, Resources: everything, Namespaces: everything, ClusterScope: true}},
 		NonResourceRules: []flowcontrolv1.NonResourcePolicyRule{{Verbs: everything, NonResourceURLs: everything}},
 	}
-	for _, g := range groups {
-		rule.Subjects = append(rule.Subjects, flowcontrolv1.Subject{Kind: flowcontrolv1.SubjectKindGroup, Group: &flowcontrolv1.GroupSubject{Name: g.Name}})
+	for _, subject := range subjects {
+		rule.Subjects = append(rule.Subjects, flowSubject(subject))
 	}
 	m.objects = append(m.objects,
 		&flowcontrolv1.PriorityLevelConfiguration{
@@ -244,8 +249,19 @@ func (m *manifests) flowControl(groups []rbacv1.Subject, shares int32) {
 		})
 }
 
+func flowSubject(subject rbacv1.Subject) flowcontrolv1.Subject {
+	if subject.Kind == rbacv1.UserKind {
+		return flowcontrolv1.Subject{Kind: flowcontrolv1.SubjectKindUser, User: &flowcontrolv1.UserSubject{Name: subject.Name}}
+	}
+	return flowcontrolv1.Subject{Kind: flowcontrolv1.SubjectKindGroup, Group: &flowcontrolv1.GroupSubject{Name: subject.Name}}
+}
+
 func rbacType(kind string) metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: kind}
+}
+
+func user(name string) rbacv1.Subject {
+	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: name}
 }
 
 func group(name string) rbacv1.Subject {

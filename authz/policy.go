@@ -32,6 +32,8 @@ type Policy struct {
 	plainMembers    memberIndex
 	stateNamespaces set
 	upstreamUser    string
+	// watcherRole is "" unless watches are shared.
+	watcherRole string
 	// guardsOn hold for confined tenants. guardsOff are optional and not listed.
 	guardsOn, guardsOff []*guard
 	// roles is nil until WithRoles has said what the ClusterRoles hold.
@@ -118,9 +120,13 @@ func (g *Grant) Upstream(id *authn.Identity) Upstream {
 	return up
 }
 
-// ClusterRoles returns the names of the ClusterRoles that tenants use.
+// ClusterRoles returns the names of the ClusterRoles that tenants and shared
+// watches use.
 func (p *Policy) ClusterRoles() []string {
 	var names []string
+	if p.watcherRole != "" {
+		names = append(names, p.watcherRole)
+	}
 	for _, g := range p.grants {
 		if g.profile != nil && g.profile.clusterRole != "" {
 			names = append(names, g.profile.clusterRole)

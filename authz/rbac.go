@@ -18,19 +18,25 @@ func (p *Policy) credentialRules(tokenReviews bool) []rbacv1.PolicyRule {
 		}
 		users, groups = append(users, g.upstream.User), append(groups, g.upstream.Groups...)
 	}
+	if p.watcherRole != "" {
+		users = append(users, WatcherUser)
+	}
 
 	const authentication = "authentication.k8s.io"
 	core, impersonate := []string{""}, []string{"impersonate"}
 	var rules []rbacv1.PolicyRule
-	switch {
-	case passthrough:
+	allowOnly := func(resource string, names []string) {
+		// Empty resourceNames would mean every name.
+		if len(names) > 0 {
+			rules = append(rules, rbacv1.PolicyRule{APIGroups: core, Resources: []string{resource}, Verbs: impersonate, ResourceNames: newSet(names)})
+		}
+	}
+	if passthrough {
 		// RBAC has no prefixes, and --as may ask for any name.
 		rules = append(rules, rbacv1.PolicyRule{APIGroups: core, Resources: []string{"users", "groups", "serviceaccounts"}, Verbs: impersonate})
-	case len(users) > 0:
-		// With no tenant these are left out: empty resourceNames mean every name.
-		rules = append(rules,
-			rbacv1.PolicyRule{APIGroups: core, Resources: []string{"users"}, Verbs: impersonate, ResourceNames: newSet(users)},
-			rbacv1.PolicyRule{APIGroups: core, Resources: []string{"groups"}, Verbs: impersonate, ResourceNames: newSet(groups)})
+	} else {
+		allowOnly("users", users)
+		allowOnly("groups", groups)
 	}
 	if len(rules) > 0 {
 		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{authentication}, Resources: []string{"userextras/" + UserExtra}, Verbs: impersonate})

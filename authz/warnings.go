@@ -22,6 +22,9 @@ func (p *Policy) Warnings() []string {
 		}
 	}
 	const consequence = "so Gatehouse's upstream credential is an administrator's; guard it as one"
+	if slices.Contains([]string{"edit", "admin", "cluster-admin"}, p.watcherRole) {
+		warnings = append(warnings, fmt.Sprintf("upstream.sharedWatches binds the ClusterRole %s, which can write, in every namespace, %s, or name a role that only reads, such as view", p.watcherRole, consequence))
+	}
 	for _, g := range p.grants {
 		t := g.tenant
 		switch {

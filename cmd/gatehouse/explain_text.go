@@ -55,6 +55,12 @@ func printExplanation(out io.Writer, e authz.Explanation) error {
 		}
 		line("slice", "%s, as tenant %s", cmp.Or(strings.Join(parts, ", "), "everything"), s.Tenant)
 	}
+	if e.Watch != nil {
+		line("source", "%s", e.Watch.Source)
+		if e.Watch.Reason != "" {
+			line("because", "%s", e.Watch.Reason)
+		}
+	}
 	if e.NearestMiss != nil {
 		line("nearest miss", "%s", e.NearestMiss)
 	}

@@ -14,6 +14,7 @@ func (s GatewaySpec) KeepFixed(running GatewaySpec) (GatewaySpec, []string) {
 	keep(&changed, "publicURL", &s.PublicURL, running.PublicURL)
 	keep(&changed, "adminListen", &s.AdminListen, running.AdminListen)
 	keep(&changed, "tls", &s.TLS, running.TLS)
+	running.Upstream.SharedWatches = s.Upstream.SharedWatches // it is part of the policy, which reloads
 	keep(&changed, "upstream", &s.Upstream, running.Upstream)
 	keep(&changed, "state", &s.State, running.State)
 	keep(&changed, "audit", &s.Audit, running.Audit)

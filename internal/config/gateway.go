@@ -114,6 +114,18 @@ type Upstream struct {
 	Kubeconfig string `yaml:"kubeconfig"`
 	// Servers are several https:// apiservers of that one cluster.
 	Servers []string `yaml:"servers"`
+	// SharedWatches serves tenants' watches across namespaces from one
+	// cluster-wide watch. It is off unless set.
+	SharedWatches *SharedWatches `yaml:"sharedWatches"`
+}
+
+// SharedWatches says what Gatehouse may watch in the whole cluster.
+type SharedWatches struct {
+	Position document.Position `yaml:"-"`
+	// ClusterRole is bound in every namespace to the user gatehouse:watcher, as
+	// which Gatehouse can act. Watches are shared for the resources that it lets
+	// that user watch. The role view leaves out Secrets.
+	ClusterRole string `yaml:"clusterRole"`
 }
 
 // RBAC names an installation and Gatehouse's own identity in the cluster.

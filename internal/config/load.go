@@ -79,6 +79,9 @@ func (f Files) Load() (*Config, error) {
 	c.Documents.StateNamespace = c.Gateway.Spec.State.Namespace
 	c.Documents.UpstreamUser = c.Gateway.Spec.RBAC.upstreamUser()
 	c.Documents.OptionalGuards = c.Gateway.Spec.Guards
+	if shared := c.Gateway.Spec.Upstream.SharedWatches; shared != nil {
+		c.Documents.WatcherRole = shared.ClusterRole
+	}
 	c.Documents.Position = c.Gateway.Spec.Position
 	policy, err := authz.Compile(c.Documents)
 	if problems, ok := errors.AsType[document.Problems](err); ok {

@@ -66,6 +66,11 @@ func TestInvalidGatewaysAreRefusedWithARemedy(t *testing.T) {
 	const acme = "publicURL: https://a.example\n  tls: {acme: "
 	for spec, want := range map[string]string{
 		"upstream: {servers: ['http://a:8080']}":                              "g.yaml:4: upstream server uses http",
+		"upstream: {sharedWatches: {}}":                                       "g.yaml:4: clusterRole is missing",
+		"upstream: {sharedWatches: }":                                         "sharedWatches is empty",
+		"upstream: {sharedWatches: true}":                                     "sharedWatches",
+		"upstream: {sharedWatches: {clusterRole: '*'}}":                       "g.yaml:4: the clusterRole \"*\" of sharedWatches is not",
+		"rbac: {user: 'gatehouse:watcher'}":                                   "a name of its own",
 		"upstream: {insecureSkipVerify: true}":                                "unknown key",
 		"sources: [{name: a, oidc: {issuer: 'http://a', audiences: a}}]":      "issuer uses http",
 		"sources: [{name: a, oidc: {issuer: 'https://a'}}]":                   "audiences is missing",
@@ -146,13 +151,16 @@ func TestOnlyRealChangesNeedARestart(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	next, err := load(gateway + "  listen: ':1'\n  streamGrace: 0s\n  tls: {names: a}\n  upstream: {servers: []}\n")
+	next, err := load(gateway + "  listen: ':1'\n  streamGrace: 0s\n  tls: {names: a}\n  upstream: {servers: [], sharedWatches: {clusterRole: view}}\n")
 	if err != nil {
 		t.Fatal(err)
 	}
 	spec, changed := next.Gateway.Spec.KeepFixed(running.Gateway.Spec)
 	if !slices.Equal(changed, []string{"listen"}) || spec.Listen != "127.0.0.1:8443" || *spec.StreamGrace != 0 {
 		t.Errorf("got changes %q, listen %s and streamGrace %s", changed, spec.Listen, spec.StreamGrace)
+	}
+	if spec.Upstream.SharedWatches == nil || !slices.Equal(next.Policy.ClusterRoles(), []string{"view"}) {
+		t.Error("sharedWatches waits for a restart")
 	}
 }
 

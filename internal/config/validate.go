@@ -41,6 +41,9 @@ func (g *Gateway) complete() document.Problems {
 	for _, server := range s.Upstream.Servers {
 		c.httpsURL(s.Upstream.Position.At("servers"), "upstream server", server)
 	}
+	if shared := s.Upstream.SharedWatches; shared != nil {
+		c.required(shared.Position, "clusterRole", shared.ClusterRole != "", "a ClusterRole that can watch what tenants watch, such as view")
+	}
 	if err := s.RBAC.Validate(); err != nil {
 		c.Addf(s.RBAC.Position, "rbac: %v", err)
 	}

@@ -42,6 +42,7 @@ func gatewaySettings() []setting {
 		{"Gateway.tls.aeadOnly", "lifetime: 48h", "lifetime: 48h, aeadOnly: true", cbcHandshake, "accepted", "handshake failure"},
 		{"Gateway.upstream.kubeconfig", "first.kubeconfig", "second.kubeconfig", pod, "credential=first", "credential=second"},
 		{"Gateway.upstream.servers", "first.kubeconfig", `first.kubeconfig, servers: ["$SECOND"]`, pod, "server=first", "server=second"},
+		{"Gateway.upstream.sharedWatches.clusterRole", "first.kubeconfig", "first.kubeconfig, sharedWatches: {clusterRole: view}", manifests, "name: first:proxy", "name: first:watcher:clusterrole:view"},
 		{"Gateway.rbac.instance", "instance: first", "instance: second", manifests, "name: first:proxy", "name: second:proxy"},
 		{"Gateway.rbac.user", "user: first", "user: second", manifests, "kind: User\n  name: first\n", "kind: User\n  name: second\n"},
 		{"Gateway.rbac.serviceAccount", "user: first", "serviceAccount: gate/second", manifests, "kind: User\n  name: first\n", "kind: ServiceAccount\n  name: second\n  namespace: gate"},

@@ -132,6 +132,7 @@ func TestImpersonationIsReviewedOrRefused(t *testing.T) {
 		"another group":     {p.aliceToken, secrets, p.robot, []string{"ops"}, http.StatusForbidden, "impersonate the group ops", []string{review, review}},
 		"a ServiceAccount":  {p.aliceToken, secrets, "system:serviceaccount:" + p.neighbour + ":default", nil, http.StatusForbidden, "serviceaccount default", []string{review}},
 		"a system group":    {p.aliceToken, secrets, p.robot, []string{"system:masters"}, http.StatusForbidden, "system:", nil},
+		"the watcher":       {p.aliceToken, secrets, "gatehouse:watcher", nil, http.StatusForbidden, "gatehouse:", nil},
 		"a tenant":          {p.aliceToken, secrets, "gatehouse:tenant:" + p.team, nil, http.StatusForbidden, "gatehouse:", nil},
 		"too many groups":   {p.aliceToken, secrets, p.robot, slices.Repeat([]string{p.robot}, 17), http.StatusForbidden, "at most 16", nil},
 		"a confined tenant": {p.token, secrets, p.robot, nil, http.StatusForbidden, "leave out --as", nil},

@@ -49,7 +49,7 @@ func (d doctor) checkRBAC(ctx context.Context, connection *rest.Config) error {
 	}
 	for _, name := range d.cfg.Policy.ClusterRoles() {
 		if len(roles[name]) == 0 {
-			d.failf("rbac", "create it, or correct the profile; aggregated roles get their rules from kube-controller-manager", "the ClusterRole %s, which a profile names, is missing or has no rules", name)
+			d.failf("rbac", "create it, or correct its name; aggregated roles get their rules from kube-controller-manager", "the ClusterRole %s, which the configuration names, is missing or has no rules", name)
 		}
 	}
 	if len(differences) == 0 {

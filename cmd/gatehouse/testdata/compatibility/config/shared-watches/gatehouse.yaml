@@ -1,0 +1,5 @@
+apiVersion: gatehouse.dev/v1
+kind: Gateway
+spec:
+  upstream:
+    sharedWatches: {clusterRole: view}
