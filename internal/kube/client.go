@@ -1,9 +1,3 @@
-// Package kube makes Gatehouse's own calls to an apiserver, in JSON.
-//
-// It stands in for client-go's typed clients, which link every API group into
-// the binary. It trusts its transport to authenticate and to verify the
-// server, never follows a redirect, and reports the apiserver's refusals as
-// errors that k8s.io/apimachinery/pkg/api/errors understands.
 package kube
 
 import (
@@ -18,20 +12,19 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 )
 
 // Client reaches one apiserver with one credential.
 type Client struct {
 	rest *rest.RESTClient
-	// Dynamic serves watches and informers.
-	Dynamic dynamic.Interface
 }
 
 // ForConfig returns a client for a kubeconfig's server and credential.
 func ForConfig(config *rest.Config) (*Client, error) {
-	config = dynamic.ConfigFor(config)
+	config = rest.CopyConfig(config)
+	config.ContentType = runtime.ContentTypeJSON
+	config.AcceptContentTypes = runtime.ContentTypeJSON
 	config.QPS = -1 // callers bound their own concurrency
 	config.WarningHandler = rest.NoWarnings{}
 	config.UserAgent = "gatehouse"
@@ -44,10 +37,6 @@ func ForConfig(config *rest.Config) (*Client, error) {
 		// client-go would send the credential along to wherever it is pointed.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	dyn, err := dynamic.NewForConfigAndClient(config, httpClient)
-	if err != nil {
-		return nil, fmt.Errorf("prepare a client for %s: %w", config.Host, err)
-	}
 
 	scheme := runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
@@ -56,7 +45,7 @@ func ForConfig(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("prepare a client for %s: %w", config.Host, err)
 	}
-	return &Client{rest: client, Dynamic: dyn}, nil
+	return &Client{rest: client}, nil
 }
 
 // ForTransport returns a client over a transport that chooses the server and

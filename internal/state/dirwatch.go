@@ -138,7 +138,7 @@ func (s *scanner) names() (map[string]struct{}, error) {
 	for name := range s.files {
 		names[name] = struct{}{}
 	}
-	shelf, oneShelf := shelfFor(s.prefix)
+	category, oneCategory := categoryOfPrefix(s.prefix)
 	for range 2 {
 		records, err := os.Open(filepath.Join(s.store.path, recordsDir))
 		if err != nil {
@@ -149,7 +149,7 @@ func (s *scanner) names() (map[string]struct{}, error) {
 			return nil, err
 		}
 		for _, name := range listed {
-			if !strings.HasPrefix(name, ".") && (!oneShelf || strings.HasPrefix(name, shelf+"-")) {
+			if !strings.HasPrefix(name, ".") && (!oneCategory || strings.HasPrefix(name, category+"-")) {
 				names[name] = struct{}{}
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"gatehouse.dev/gatehouse/internal/kube"
 )
@@ -57,6 +58,16 @@ func (n *Namespace) Lock(ctx context.Context, name string) (unlock func(), err e
 	}), nil
 }
 
+// pause waits for about a delay, unevenly so that replicas fall out of step.
+func pause(ctx context.Context, delay time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(wait.Jitter(delay/2, 2)):
+		return nil
+	}
+}
+
 // claim is one caller's attempt on a Lease.
 type claim struct {
 	client                   *kube.Client
@@ -70,7 +81,8 @@ type claim struct {
 func (c *claim) path() string { return c.collection + "/" + c.name }
 
 func (c *claim) get(ctx context.Context) (lease *coordinationv1.Lease, ours bool, err error) {
-	if lease, err = kube.Get[coordinationv1.Lease](ctx, c.client, c.path(), nil); err != nil {
+	lease, err = kube.Get[coordinationv1.Lease](ctx, c.client, c.path(), nil)
+	if err != nil {
 		return nil, false, err
 	}
 	return lease, lease.Spec.HolderIdentity != nil && *lease.Spec.HolderIdentity == c.holder, nil
@@ -80,7 +92,7 @@ func (c *claim) get(ctx context.Context) (lease *coordinationv1.Lease, ours bool
 func (c *claim) lease(version string) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "coordination.k8s.io/v1", Kind: "Lease"},
-		ObjectMeta: metav1.ObjectMeta{Name: c.name, ResourceVersion: version, Labels: map[string]string{shelfLabel: "lock"}},
+		ObjectMeta: metav1.ObjectMeta{Name: c.name, ResourceVersion: version, Labels: map[string]string{categoryLabel: "lock"}},
 		Spec: coordinationv1.LeaseSpec{
 			HolderIdentity:       &c.holder,
 			LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
@@ -90,9 +102,10 @@ func (c *claim) lease(version string) *coordinationv1.Lease {
 }
 
 func (c *claim) try(ctx context.Context) (held bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	switch current, _, getErr := c.get(ctx); {
+	current, _, getErr := c.get(ctx)
+	switch {
 	case absent(getErr):
 		_, err = kube.Create(ctx, c.client, c.collection, c.lease(""))
 	case getErr != nil:

@@ -55,7 +55,7 @@ func (l leaseMark) read(ctx context.Context) (*coordinationv1.Lease, error) {
 }
 
 func (l leaseMark) IsSet(ctx context.Context) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	lease, err := l.read(ctx)
 	if errors.Is(err, ErrNoMark) {
@@ -65,7 +65,7 @@ func (l leaseMark) IsSet(ctx context.Context) (bool, error) {
 }
 
 func (l leaseMark) Set(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	for {
 		lease, err := l.read(ctx)

@@ -2,10 +2,9 @@ package state
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"net/url"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,12 +15,10 @@ import (
 
 const (
 	objectPrefix = "gatehouse-"
-	// shelfLabel marks the store's objects. Its value is the record's shelf.
-	shelfLabel = "gatehouse.dev/state"
-	secretType = "gatehouse.dev/state"
-	dataKey    = "record"
-	// callTimeout keeps a hung apiserver from holding a caller for ever.
-	callTimeout = 30 * time.Second
+	// categoryLabel marks the store's objects. Its value is the record's category.
+	categoryLabel = "gatehouse.dev/state"
+	secretType    = "gatehouse.dev/state"
+	dataKey       = "record"
 )
 
 // Namespace is a Store in a Kubernetes namespace, with one Secret for each key
@@ -69,7 +66,7 @@ func secretFor(r record) (*corev1.Secret, error) {
 	data, err := r.encode()
 	return &corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: metav1.ObjectMeta{Name: objectPrefix + nameOf(r.key), Labels: map[string]string{shelfLabel: shelfOf(r.key)}},
+		ObjectMeta: metav1.ObjectMeta{Name: objectPrefix + nameOf(r.key), Labels: map[string]string{categoryLabel: categoryOf(r.key)}},
 		Type:       secretType,
 		Data:       map[string][]byte{dataKey: data},
 	}, err
@@ -77,7 +74,7 @@ func secretFor(r record) (*corev1.Secret, error) {
 
 // Get implements Store.
 func (n *Namespace) Get(ctx context.Context, key string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	secret, err := kube.Get[corev1.Secret](ctx, n.client, n.secretPath(key), nil)
 	if absent(err) {
@@ -96,9 +93,10 @@ func (n *Namespace) Create(ctx context.Context, key string, value []byte) error 
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	if _, err = kube.Create(ctx, n.client, n.secrets(), secret); apierrors.IsAlreadyExists(err) {
+	_, err = kube.Create(ctx, n.client, n.secrets(), secret)
+	if apierrors.IsAlreadyExists(err) {
 		return ErrExists
 	}
 	return n.failed("write", err)
@@ -110,14 +108,16 @@ func (n *Namespace) Put(ctx context.Context, key string, value []byte) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	// Each further round means that another writer created or deleted the key.
 	for {
-		if _, err := kube.Create(ctx, n.client, n.secrets(), secret); !apierrors.IsAlreadyExists(err) {
+		_, err := kube.Create(ctx, n.client, n.secrets(), secret)
+		if !apierrors.IsAlreadyExists(err) {
 			return n.failed("write", err)
 		}
-		if _, err := kube.Update(ctx, n.client, n.secretPath(key), secret); !absent(err) && !apierrors.IsConflict(err) {
+		_, err = kube.Update(ctx, n.client, n.secretPath(key), secret)
+		if !absent(err) && !apierrors.IsConflict(err) {
 			return n.failed("write", err)
 		}
 	}
@@ -125,7 +125,7 @@ func (n *Namespace) Put(ctx context.Context, key string, value []byte) error {
 
 // Delete implements Store.
 func (n *Namespace) Delete(ctx context.Context, key string) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	err := kube.Delete(ctx, n.client, n.secretPath(key), metav1.DeleteOptions{})
 	if absent(err) {
@@ -136,43 +136,49 @@ func (n *Namespace) Delete(ctx context.Context, key string) error {
 
 // List implements Store.
 func (n *Namespace) List(ctx context.Context, prefix string) (map[string][]byte, error) {
-	values, _, err := n.list(ctx, prefix)
-	return values, err
-}
-
-// list also returns the resourceVersion from which to watch.
-func (n *Namespace) list(ctx context.Context, prefix string) (map[string][]byte, string, error) {
-	values := map[string][]byte{}
-	query := url.Values{"labelSelector": {selectorFor(prefix)}, "limit": {"2000"}}
-	for {
-		pageCtx, cancel := context.WithTimeout(ctx, callTimeout)
-		page, err := kube.Get[corev1.SecretList](pageCtx, n.client, n.secrets(), query)
-		cancel()
+	secrets, _, err := n.collection(prefix).List(ctx)
+	if err != nil {
+		return nil, n.failed("list", err)
+	}
+	records := make(map[string]record, len(secrets))
+	for _, secret := range secrets {
+		records[secret.Name], err = n.decode(secret)
 		if err != nil {
-			return nil, "", n.failed("list", err)
+			return nil, err
 		}
-		if page.Kind != "SecretList" {
-			return nil, "", n.failed("list", fmt.Errorf("the answer is a %q, not a SecretList; check the server's address", page.Kind))
-		}
-		for i := range page.Items {
-			found, err := n.decode(&page.Items[i])
-			if err != nil {
-				return nil, "", err
-			}
-			if strings.HasPrefix(found.key, prefix) {
-				values[found.key] = found.value
-			}
-		}
-		if page.Continue == "" {
-			return values, page.ResourceVersion, nil
-		}
-		query.Set("continue", page.Continue)
 	}
+	return valuesUnder(prefix, records), nil
 }
 
-func selectorFor(prefix string) string {
-	if shelf, ok := shelfFor(prefix); ok {
-		return shelfLabel + "=" + shelf
+// Watch implements Store, with one list and then the apiserver's watch.
+func (n *Namespace) Watch(ctx context.Context, prefix string, changed func(map[string][]byte, error)) {
+	kube.Follow(ctx, n.collection(prefix), n.decode, func(records map[string]record, err error) {
+		switch {
+		case err == nil:
+			changed(valuesUnder(prefix, records), nil)
+		case errors.Is(err, ErrUnusable):
+			changed(nil, err)
+		default:
+			changed(nil, n.failed("watch", err))
+		}
+	})
+}
+
+// collection returns the Secrets that may hold a key with the prefix.
+func (n *Namespace) collection(prefix string) kube.Collection[*corev1.Secret] {
+	selector := categoryLabel
+	if category, ok := categoryOfPrefix(prefix); ok {
+		selector += "=" + category
 	}
-	return shelfLabel
+	return kube.Collection[*corev1.Secret]{Client: n.client, Path: n.secrets(), LabelSelector: selector, ListKind: "SecretList"}
+}
+
+func valuesUnder(prefix string, records map[string]record) map[string][]byte {
+	values := make(map[string][]byte, len(records))
+	for _, r := range records {
+		if strings.HasPrefix(r.key, prefix) {
+			values[r.key] = r.value
+		}
+	}
+	return values
 }

@@ -75,15 +75,16 @@ func damaged(place, how string) error {
 // on every system, case-insensitive ones too, and for a Kubernetes object.
 func nameOf(key string) string {
 	sum := sha256.Sum256([]byte(key))
-	return shelfOf(key) + "-" + hex.EncodeToString(sum[:20])
+	return categoryOf(key) + "-" + hex.EncodeToString(sum[:20])
 }
 
-// shelfOf reduces a key's first segment to a word, by which a listing can skip
+// categoryOf reduces a key's first segment to a word, by which a listing can skip
 // the records of other kinds without reading them.
-func shelfOf(key string) string {
+func categoryOf(key string) string {
 	first, _, _ := strings.Cut(key, "/")
 	word := strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || '0' <= r && r <= '9' {
+		letter, digit := 'a' <= r && r <= 'z', '0' <= r && r <= '9'
+		if letter || digit {
 			return r
 		}
 		return -1
@@ -94,7 +95,7 @@ func shelfOf(key string) string {
 	return word[:min(len(word), 32)]
 }
 
-// shelfFor returns the one shelf that holds every key with a prefix, if any does.
-func shelfFor(prefix string) (shelf string, ok bool) {
-	return shelfOf(prefix), strings.Contains(prefix, "/")
+// categoryOfPrefix returns the one category that holds every key with a prefix, if any does.
+func categoryOfPrefix(prefix string) (category string, ok bool) {
+	return categoryOf(prefix), strings.Contains(prefix, "/")
 }

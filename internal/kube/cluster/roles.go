@@ -4,96 +4,54 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"maps"
-	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"gatehouse.dev/gatehouse/internal/kube"
-)
-
-const (
-	retryInterval = time.Second
-	readTimeout   = 30 * time.Second
 )
 
 // Roles maps the names of ClusterRoles to their rules.
 type Roles = map[string][]rbacv1.PolicyRule
 
-// ReadRoles returns the cluster's ClusterRoles.
-func ReadRoles(ctx context.Context, client *kube.Client) (Roles, error) {
-	roles, _, err := listRoles(ctx, client)
-	return roles, err
+func clusterRoles(client *kube.Client) kube.Collection[*rbacv1.ClusterRole] {
+	return kube.Collection[*rbacv1.ClusterRole]{Client: client, Path: "/apis/rbac.authorization.k8s.io/v1/clusterroles"}
 }
 
-func listRoles(ctx context.Context, client *kube.Client) (Roles, string, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	list, err := kube.Get[rbacv1.ClusterRoleList](ctx, client, "/apis/rbac.authorization.k8s.io/v1/clusterroles", nil)
-	if apierrors.IsForbidden(err) {
-		return nil, "", fmt.Errorf("list ClusterRoles: %w; run `gatehouse apply` for this credential", err)
-	} else if err != nil {
-		return nil, "", fmt.Errorf("list ClusterRoles: %w", err)
+// ReadRoles returns the cluster's ClusterRoles.
+func ReadRoles(ctx context.Context, client *kube.Client) (Roles, error) {
+	list, _, err := clusterRoles(client).List(ctx)
+	if err != nil {
+		return nil, rolesError("list", err)
 	}
 	roles := Roles{}
-	for _, role := range list.Items {
+	for _, role := range list {
 		roles[role.Name] = role.Rules
 	}
-	return roles, list.ResourceVersion, nil
+	return roles, nil
 }
 
 // WatchRoles calls changed with the ClusterRoles, at first and after each
 // change, until ctx ends. While the apiserver is down it keeps trying, and the
 // last call stands.
 func WatchRoles(ctx context.Context, client *kube.Client, logger *slog.Logger, changed func(Roles)) {
+	rulesOf := func(role *rbacv1.ClusterRole) ([]rbacv1.PolicyRule, error) { return role.Rules, nil }
 	reported := ""
-	for {
-		err := followRoles(ctx, client, func(roles Roles) {
+	kube.Follow(ctx, clusterRoles(client), rulesOf, func(roles Roles, err error) {
+		switch {
+		case err == nil:
 			reported = ""
 			changed(roles)
-		})
-		if err != nil && ctx.Err() == nil && err.Error() != reported {
+		case err.Error() != reported:
 			reported = err.Error()
-			logger.Warn("cannot follow the cluster's ClusterRoles; trying again", "error", err)
+			logger.Warn("cannot follow the cluster's ClusterRoles; trying again", "error", rolesError("read", err))
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(retryInterval):
-		}
-	}
+	})
 }
 
-func followRoles(ctx context.Context, client *kube.Client, changed func(Roles)) error {
-	roles, version, err := listRoles(ctx, client)
-	if err != nil {
-		return err
+func rolesError(action string, err error) error {
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("%s ClusterRoles: %w; run `gatehouse apply` for this credential", action, err)
 	}
-	changed(roles)
-	watcher, err := client.Dynamic.Resource(rbacv1.SchemeGroupVersion.WithResource("clusterroles")).Watch(ctx, metav1.ListOptions{ResourceVersion: version})
-	if err != nil {
-		return fmt.Errorf("watch ClusterRoles: %w", err)
-	}
-	defer watcher.Stop()
-	for event := range watcher.ResultChan() {
-		object, ok := event.Object.(*unstructured.Unstructured)
-		if !ok || event.Type == watch.Error {
-			return fmt.Errorf("watch ClusterRoles: %w", apierrors.FromObject(event.Object))
-		}
-		var role rbacv1.ClusterRole
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &role); err != nil {
-			return fmt.Errorf("decode ClusterRole %q: %w", object.GetName(), err)
-		}
-		roles = maps.Clone(roles)
-		if roles[role.Name] = role.Rules; event.Type == watch.Deleted {
-			delete(roles, role.Name)
-		}
-		changed(roles)
-	}
-	return nil
+	return fmt.Errorf("%s ClusterRoles: %w", action, err)
 }

@@ -204,7 +204,7 @@ func (s *Scopes) question(ctx context.Context, api schema.GroupVersion, allow fu
 
 func (s *Scopes) ask(ctx context.Context, api schema.GroupVersion, q *question) {
 	defer close(q.done)
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	path := "/apis/" + api.String()
 	if api.Group == "" {

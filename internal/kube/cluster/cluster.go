@@ -1,0 +1,47 @@
+package cluster
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"sync/atomic"
+
+	"gatehouse.dev/gatehouse/internal/kube"
+)
+
+// Cluster is the way to one apiserver, and the facts that are known about it.
+type Cluster struct {
+	// Transport adds Gatehouse's credential, and Client makes its own calls over it.
+	Transport http.RoundTripper
+	Client    *kube.Client
+	Scopes    *Scopes
+
+	roles atomic.Pointer[Roles]
+}
+
+// New returns the cluster behind a transport. It makes no request.
+func New(transport http.RoundTripper) (*Cluster, error) {
+	client, err := kube.ForTransport(transport)
+	if err != nil {
+		return nil, err
+	}
+	return &Cluster{Transport: transport, Client: client, Scopes: NewScopes(client)}, nil
+}
+
+// Roles returns the ClusterRoles as last read, or nil before Run has read them.
+// The map must not be modified.
+func (c *Cluster) Roles() Roles {
+	if roles := c.roles.Load(); roles != nil {
+		return *roles
+	}
+	return nil
+}
+
+// Run follows the ClusterRoles until ctx ends, and calls changed when Roles may
+// have a new answer.
+func (c *Cluster) Run(ctx context.Context, logger *slog.Logger, changed func()) {
+	WatchRoles(ctx, c.Client, logger, func(roles Roles) {
+		c.roles.Store(&roles)
+		changed()
+	})
+}

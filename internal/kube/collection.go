@@ -1,0 +1,151 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+const (
+	// CallTimeout keeps a hung apiserver from holding a caller for ever.
+	CallTimeout = 30 * time.Second
+	// watchLength bounds how long a watch that silently stopped can hide changes.
+	watchLength = 60 * time.Second
+	pageSize    = "2000"
+)
+
+// Object is a pointer to an API type, such as *corev1.Secret.
+type Object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// Collection is the objects of one resource that match a selector. It must be
+// cluster-scoped or within one namespace, so that names are unique.
+type Collection[T Object] struct {
+	Client        *Client
+	Path          string
+	LabelSelector string
+	// ListKind, if set, is the kind that a list must have. Without it, any JSON
+	// object from a wrong server reads as an empty list.
+	ListKind string
+}
+
+type listPage[T Object] struct {
+	metav1.TypeMeta
+	metav1.ListMeta `json:"metadata"`
+	Items           []T `json:"items"`
+}
+
+// List returns the objects and their resourceVersion. It sees every write that
+// has returned, since it never asks for a cached version.
+func (c Collection[T]) List(ctx context.Context) (objects []T, version string, err error) {
+	query := c.query()
+	query.Set("limit", pageSize)
+	for {
+		pageCtx, cancel := context.WithTimeout(ctx, CallTimeout)
+		page, err := Get[listPage[T]](pageCtx, c.Client, c.Path, query)
+		cancel()
+		if err != nil {
+			return nil, "", err
+		}
+		if c.ListKind != "" && page.Kind != c.ListKind {
+			return nil, "", fmt.Errorf("the answer is a %q, not a %s; check the server's address", page.Kind, c.ListKind)
+		}
+		for _, item := range page.Items {
+			if isNil(item) {
+				return nil, "", errNullObject
+			}
+		}
+		objects = append(objects, page.Items...)
+		if page.Continue == "" {
+			return objects, page.ResourceVersion, nil
+		}
+		query.Set("continue", page.Continue)
+	}
+}
+
+var errNullObject = errors.New("the answer has null in place of an object; check the server's address")
+
+func isNil[T Object](object T) bool {
+	var none T
+	return Object(object) == Object(none)
+}
+
+func (c Collection[T]) query() url.Values {
+	if c.LabelSelector == "" {
+		return url.Values{}
+	}
+	return url.Values{"labelSelector": {c.LabelSelector}}
+}
+
+// openWatch returns the events after a version. It does not use client-go's
+// Watch, which reports a timeout or a cut connection as a watch without events.
+func (c Collection[T]) openWatch(ctx context.Context, version string) (*eventReader[T], error) {
+	query := c.query()
+	query.Set("watch", "true")
+	query.Set("resourceVersion", version)
+	query.Set("allowWatchBookmarks", "true")
+	query.Set("timeoutSeconds", strconv.Itoa(int(watchLength/time.Second)))
+
+	ctx, cancel := context.WithTimeout(ctx, watchLength+CallTimeout)
+	unanswered := time.AfterFunc(CallTimeout, cancel)
+	body, err := withQuery(c.Client.rest.Get().AbsPath(c.Path), query).Stream(ctx)
+	if !unanswered.Stop() && err != nil {
+		err = fmt.Errorf("a watch got no answer in %s", CallTimeout)
+	}
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	return &eventReader[T]{ctx: ctx, cancel: cancel, body: body, decoder: json.NewDecoder(body)}, nil
+}
+
+// eventReader reads the body of one watch.
+type eventReader[T Object] struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	body    io.Closer
+	decoder *json.Decoder
+}
+
+// next returns io.EOF if the watch has ended and another can resume it.
+func (r *eventReader[T]) next() (watch.EventType, T, error) {
+	var (
+		event  metav1.WatchEvent
+		object T
+	)
+	if err := r.decoder.Decode(&event); err != nil {
+		if r.ctx.Err() != nil || utilnet.IsProbableEOF(err) || errors.Is(err, io.ErrUnexpectedEOF) {
+			err = io.EOF
+		}
+		return "", object, err
+	}
+	if watch.EventType(event.Type) == watch.Error {
+		var failure apierrors.StatusError
+		if err := json.Unmarshal(event.Object.Raw, &failure.ErrStatus); err != nil {
+			return "", object, fmt.Errorf("decode a watch's error: %w", err)
+		}
+		return "", object, &failure
+	}
+	if err := json.Unmarshal(event.Object.Raw, &object); err != nil {
+		return "", object, fmt.Errorf("decode a watch's event: %w", err)
+	}
+	return watch.EventType(event.Type), object, nil
+}
+
+func (r *eventReader[T]) Close() {
+	r.cancel()
+	_ = r.body.Close()
+}
