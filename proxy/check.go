@@ -64,5 +64,5 @@ func (x *exchange) checkedRequest() *checked.Request {
 }
 
 func (x *exchange) discover(ctx context.Context) (metav1.APIResource, error) {
-	return x.proxy.scopes.Resource(ctx, x.request.APIGroup, x.request.APIVersion, x.request.Resource)
+	return x.snapshot.scopes.Resource(ctx, x.request.APIGroup, x.request.APIVersion, x.request.Resource)
 }

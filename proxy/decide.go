@@ -53,7 +53,7 @@ func (x *exchange) decideAgain() error {
 	if x.epoch == x.proxy.streams.epoch.Load() && (until.IsZero() || now.Before(until)) {
 		return nil
 	}
-	x.snapshot, x.record.Allowed = x.proxy.current.Load(), false
+	x.snapshot, x.record.Allowed = x.proxy.publisher.snapshot(), false
 	if err := x.authenticate(); err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func (x *exchange) decideAgain() error {
 // scope looks up a resource's scope. Asking the apiserver counts against the
 // caller's first tenant, and is not done for a caller who has none.
 func (x *exchange) scope(req *authz.Request) (authz.Scope, error) {
-	if scope := x.proxy.scopes.Cached(req.APIGroup, req.Resource); scope != authz.ScopeUnknown {
+	if scope := x.snapshot.scopes.Cached(req.APIGroup, req.Resource); scope != authz.ScopeUnknown {
 		return scope, nil
 	}
 	held := x.snapshot.Policy.Memberships(x.caller, x.record.Received)
@@ -72,7 +72,7 @@ func (x *exchange) scope(req *authz.Request) (authz.Scope, error) {
 	}
 	usage := x.proxy.tenants.of(held[0].Grant)
 	allow := func() error { return usage.allowLookup(time.Now()) }
-	scope, err := x.proxy.scopes.LookupIf(x.ctx, req.APIGroup, req.APIVersion, req.Resource, allow)
+	scope, err := x.snapshot.scopes.LookupIf(x.ctx, req.APIGroup, req.APIVersion, req.Resource, allow)
 	_, refused := errors.AsType[*wire.Refusal](err)
 	if err == nil || refused || errors.Is(err, cluster.ErrNoResource) {
 		return scope, err

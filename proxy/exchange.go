@@ -86,7 +86,7 @@ type exchange struct {
 
 func (p *Proxy) begin(w http.ResponseWriter, r *http.Request) *exchange {
 	x := &exchange{ResponseWriter: w, proxy: p, in: r, ctx: r.Context(), epoch: p.streams.epoch.Load()}
-	x.snapshot = p.current.Load()
+	x.snapshot = p.publisher.snapshot()
 	x.connection = share.ConnectionOf(x.ctx)
 	if x.connection != nil {
 		x.connection.Serving()

@@ -12,7 +12,6 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -84,7 +83,7 @@ type Proxy struct {
 	metrics     *metrics
 	continueKey []byte
 
-	scopes    *cluster.Scopes
+	publisher *publisher
 	checks    checked.Shared
 	positions *merge.Memory
 	tenants   tenantUsage
@@ -95,19 +94,6 @@ type Proxy struct {
 	held      share.Pool
 	answers   share.Pool
 	pressure  *pressure
-
-	// mu orders the two things that a snapshot is made from.
-	mu       sync.Mutex
-	settings *Settings
-	roles    cluster.Roles
-	current  atomic.Pointer[snapshot]
-}
-
-// snapshot is everything that one request is judged by.
-type snapshot struct {
-	Settings
-	// complete says that the policy knows the cluster's ClusterRoles.
-	complete bool
 }
 
 // New returns a Proxy that does nothing until Run is called.
@@ -115,20 +101,20 @@ func New(options Options) (*Proxy, error) {
 	if options.Transport == nil || options.Audit == nil {
 		return nil, errors.New("a proxy needs a Transport and an Audit writer")
 	}
-	client, err := kube.ForTransport(options.Transport)
+	upstream, err := cluster.New(options.Transport)
 	if err != nil {
 		return nil, err
 	}
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	p := &Proxy{
 		transport:   impersonatingOnly{options.Transport},
-		cluster:     client,
+		cluster:     upstream.Client,
 		routes:      options.Routes,
 		logger:      logger,
 		logLimit:    rate.NewLimiter(10, 100),
 		audit:       audit.NewLog(options.Audit, logger),
 		continueKey: []byte(rand.Text()),
-		scopes:      cluster.NewScopes(client),
+		publisher:   &publisher{cluster: upstream},
 		positions:   merge.NewMemory(),
 		failures:    newFailureLimiter(),
 		streams:     newStreamSet(),
@@ -157,23 +143,9 @@ func (p *Proxy) Configure(settings Settings) {
 	if settings.Policy == nil {
 		settings.Policy = &authz.Policy{}
 	}
-	p.update(func() { p.settings = &settings })
+	p.publisher.configure(settings)
 	p.metrics.forget(p.tenants.keepOnly(settings.Policy.Tenants()))
 	p.Recheck()
-}
-
-func (p *Proxy) update(change func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	change()
-	if p.settings == nil {
-		return
-	}
-	next := &snapshot{Settings: *p.settings, complete: p.roles != nil}
-	if next.complete {
-		next.Policy = next.Policy.WithRoles(p.roles)
-	}
-	p.current.Store(next)
 }
 
 // Recheck judges the open streams again. Call it when Revoked or the
@@ -185,7 +157,7 @@ func (p *Proxy) Recheck() {
 
 // Ready reports whether requests can be judged. Once true it stays true.
 func (p *Proxy) Ready() bool {
-	current := p.current.Load()
+	current := p.publisher.snapshot()
 	return current != nil && current.complete
 }
 
@@ -195,12 +167,7 @@ func (p *Proxy) Ready() bool {
 func (p *Proxy) Run(ctx context.Context) error {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
-	tasks.Go(func() {
-		cluster.WatchRoles(ctx, p.cluster, p.logger, func(roles cluster.Roles) {
-			p.update(func() { p.roles = roles })
-			p.streams.grantsChanged()
-		})
-	})
+	tasks.Go(func() { p.publisher.run(ctx, p.logger, p.streams.grantsChanged) })
 	// Credentials have a loop of their own, as verifying one may wait on the network.
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.grants, (*stream).checkGrant) })
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.credentials, (*stream).checkCredential) })

@@ -160,7 +160,7 @@ func (s *stream) schedule(current *snapshot, until time.Time) {
 func (s *stream) checkGrant() {
 	x := s.x
 	for {
-		current, now := x.proxy.current.Load(), time.Now()
+		current, now := x.proxy.publisher.snapshot(), time.Now()
 		d := s.decide(current, now)
 		if ended := s.judge(current, &d, now); ended != nil {
 			s.end(ended)
@@ -169,7 +169,7 @@ func (s *stream) checkGrant() {
 		s.schedule(current, d.Until)
 		// Of two judgements at once, the one by the older snapshot must not
 		// have the last word on the timer.
-		if current == x.proxy.current.Load() {
+		if current == x.proxy.publisher.snapshot() {
 			return
 		}
 	}
@@ -244,7 +244,7 @@ func (s *stream) sameAuthority(now, was *authz.Grant) bool {
 // caller: a token was taken out of its file, say, or the source was removed.
 func (s *stream) checkCredential() {
 	x := s.x
-	caller, failure := x.proxy.current.Load().verify(x.credentials)
+	caller, failure := x.proxy.publisher.snapshot().verify(x.credentials)
 	switch {
 	case failure == nil:
 		if caller.Source != x.caller.Source || caller.User != x.caller.User || !slices.Equal(caller.Groups, x.caller.Groups) {
