@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"net/http"
 	"net/netip"
 	"slices"
 
@@ -12,30 +13,30 @@ const maxHops = 16
 // addresses returns the client's address, then each proxy's up to the peer.
 // X-Forwarded-For is read from its end, and only as far as trusted proxies
 // wrote it: whatever stands before that is the client's own claim.
-func (x *exchange) addresses() []netip.Addr {
-	peer, ok := parseAddress(x.in.RemoteAddr)
+func addresses(r *http.Request, trustedProxies []netip.Prefix) []netip.Addr {
+	trusts := func(addr netip.Addr) bool {
+		return slices.ContainsFunc(trustedProxies, func(p netip.Prefix) bool { return p.Contains(addr) })
+	}
+	peer, ok := parseAddress(r.RemoteAddr)
 	if !ok {
 		return nil
 	}
 	hops := []netip.Addr{peer}
-	if !x.trusts(peer) {
+	if !trusts(peer) {
 		return hops
 	}
-	for _, text := range slices.Backward(wire.Tokens(x.in.Header["X-Forwarded-For"])) {
+	for _, text := range slices.Backward(wire.Tokens(r.Header["X-Forwarded-For"])) {
 		hop, ok := parseAddress(text)
 		if !ok || len(hops) == maxHops {
 			break
 		}
-		if hops = append(hops, hop); !x.trusts(hop) {
+		hops = append(hops, hop)
+		if !trusts(hop) {
 			break
 		}
 	}
 	slices.Reverse(hops)
 	return hops
-}
-
-func (x *exchange) trusts(addr netip.Addr) bool {
-	return x.snapshot != nil && slices.ContainsFunc(x.snapshot.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
 // parseAddress reads an address with or without a port.

@@ -10,59 +10,60 @@ import (
 )
 
 // check serves a request that only the object itself can settle.
-func (x *exchange) check() error {
-	request := x.checkedRequest()
+func (r *responder) check(ctx context.Context) error {
+	request := r.sender.checkedRequest(r.checks, r.body)
 	defer request.Release()
 	var err error
-	if checked.Handles(&x.request) {
-		err = x.serveChecked(request)
+	if checked.Handles(&r.request.Request) {
+		err = r.serveChecked(ctx, request)
 	} else {
-		err = x.forwardAdmitted(request)
+		err = r.forwardAdmitted(ctx, request)
 	}
 	if err != nil {
-		x.fail(err) // here, so that an error stays counted while a slow client reads it
+		r.w.fail(ctx, err) // here, so that an error stays counted while a slow client reads it
 	}
 	return nil
 }
 
-func (x *exchange) serveChecked(request *checked.Request) error {
-	reply, option, err := request.Serve(x.ctx, x.decision.Options)
+func (r *responder) serveChecked(ctx context.Context, request *checked.Request) error {
+	reply, option, err := request.Serve(ctx, r.decision.Options)
 	if option != nil {
-		x.runAs(option.Grant)
+		r.record.runAs(option.Grant, r.sender)
 	}
 	if err != nil {
 		return err
 	}
 	defer reply.Body.Close()
-	wire.CopyHeader(x.Header(), reply.Header)
-	x.WriteHeader(reply.Code)
-	return x.relayBody(reply.Body)
+	wire.CopyHeader(r.w.Header(), reply.Header)
+	r.w.WriteHeader(reply.Code)
+	return relayBody(r.w, reply.Body)
 }
 
 // forwardAdmitted forwards a subresource's request, if its parent is the caller's.
-func (x *exchange) forwardAdmitted(request *checked.Request) error {
-	option, err := request.Admit(x.ctx, x.decision.Options)
+func (r *responder) forwardAdmitted(ctx context.Context, request *checked.Request) error {
+	option, err := request.Admit(ctx, r.decision.Options)
 	if err != nil {
 		return err
 	}
 	request.Release()
-	x.runAs(option.Grant)
-	if x.stream != nil {
-		x.stream.admit(option)
+	r.record.runAs(option.Grant, r.sender)
+	if r.stream != nil {
+		r.stream.admit(option)
 	}
-	return x.forward()
+	return r.forward(ctx, option.Grant, &r.request.url)
 }
 
-func (x *exchange) checkedRequest() *checked.Request {
+func (s *sender) checkedRequest(shared *checked.Shared, body []byte) *checked.Request {
+	req := s.request
 	return &checked.Request{
-		Send: x.send, Shared: &x.proxy.checks, Caller: x.caller, Request: x.request, Discover: x.discover,
+		Send: s.send, Shared: shared, Caller: s.caller, Request: req.Request, Discover: s.discover,
 		Call: wire.Call{
-			Method: x.in.Method, Path: x.url.Path, Query: x.url.Query(),
-			Accept: x.in.Header.Get("Accept"), ContentType: x.in.Header.Get("Content-Type"), Body: x.body,
+			Method: req.in.Method, Path: req.url.Path, Query: req.url.Query(),
+			Accept: req.in.Header.Get("Accept"), ContentType: req.in.Header.Get("Content-Type"), Body: body,
 		},
 	}
 }
 
-func (x *exchange) discover(ctx context.Context) (metav1.APIResource, error) {
-	return x.snapshot.scopes.Resource(ctx, x.request.APIGroup, x.request.APIVersion, x.request.Resource)
+func (s *sender) discover(ctx context.Context) (metav1.APIResource, error) {
+	return s.backend.cluster.Scopes.Resource(ctx, s.request.APIGroup, s.request.APIVersion, s.request.Resource)
 }

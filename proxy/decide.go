@@ -1,78 +1,71 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
-func (x *exchange) decide(now time.Time) error {
-	if !x.snapshot.complete {
-		return errStarting()
-	}
-	req := &x.request
-	req.Impersonating = asksToImpersonate(x.in.Header)
-	var err error
-	if req.NeedsScope() {
-		req.Scope, err = x.scope(req)
-		if errors.Is(err, cluster.ErrNoResource) {
-			return wire.Refuse(http.StatusNotFound, "the server could not find the requested resource")
-		} else if err != nil {
-			return err
-		}
-	}
-
-	x.decision, x.refusedTenants, err = x.settle(req, now)
-	if err != nil {
-		return err
-	}
-	if x.decision.Verdict != authz.Allow {
-		return &wire.Refusal{
-			Code: http.StatusForbidden, Message: x.decision.Reason,
-			Details: &metav1.StatusDetails{Group: req.APIGroup, Kind: req.Resource, Name: req.Name},
-		}
-	}
-	x.record.Allowed = true
-	x.runAs(x.decision.Grant())
-	return nil
+// decider judges what one caller may do: by the policy and, for a passthrough
+// grant, by asking the apiserver.
+type decider struct {
+	policy   *authz.Policy
+	request  *request
+	caller   *authn.Identity
+	received time.Time
+	sender   *sender
+	// tenants are charged for the questions to the apiserver.
+	tenants *tenantUsage
 }
 
-// decideAgain starts over if access may have changed while the body arrived,
-// since the caller chooses how long that takes. A stream judges itself.
-func (x *exchange) decideAgain() error {
-	if x.in.ContentLength == 0 || x.stream != nil {
+// decision is the policy's, without the grants that the apiserver refuses.
+type decision struct {
+	authz.Decision
+	// refusedTenants are the passthrough tenants that were left out.
+	refusedTenants []string
+}
+
+// refusal returns nil only if the request is allowed.
+func (d *decision) refusal(req *authz.Request) error {
+	if d.Verdict == authz.Allow {
 		return nil
 	}
-	now, until := time.Now(), x.decision.Until
-	if x.epoch == x.proxy.streams.epoch.Load() && (until.IsZero() || now.Before(until)) {
-		return nil
+	details := &metav1.StatusDetails{Group: req.APIGroup, Kind: req.Resource, Name: req.Name}
+	return &wire.Refusal{Code: http.StatusForbidden, Message: d.Reason, Details: details}
+}
+
+// requestScope returns the scope of the request's resource, if the policy needs it.
+func (dr *decider) requestScope(ctx context.Context) (authz.Scope, error) {
+	if !dr.request.NeedsScope() {
+		return authz.ScopeUnknown, nil
 	}
-	x.snapshot, x.record.Allowed = x.proxy.publisher.snapshot(), false
-	if err := x.authenticate(); err != nil {
-		return err
+	scope, err := dr.scope(ctx, &dr.request.Request)
+	if errors.Is(err, cluster.ErrNoResource) {
+		return scope, wire.Refuse(http.StatusNotFound, "the server could not find the requested resource")
 	}
-	return x.decide(now)
+	return scope, err
 }
 
 // scope looks up a resource's scope. Asking the apiserver counts against the
 // caller's first tenant, and is not done for a caller who has none.
-func (x *exchange) scope(req *authz.Request) (authz.Scope, error) {
-	if scope := x.snapshot.scopes.Cached(req.APIGroup, req.Resource); scope != authz.ScopeUnknown {
+func (dr *decider) scope(ctx context.Context, req *authz.Request) (authz.Scope, error) {
+	if scope := dr.sender.backend.cluster.Scopes.Cached(req.APIGroup, req.Resource); scope != authz.ScopeUnknown {
 		return scope, nil
 	}
-	held := x.snapshot.Policy.Memberships(x.caller, x.record.Received)
+	held := dr.policy.Memberships(dr.caller, dr.received)
 	if len(held) == 0 {
 		return authz.ScopeUnknown, nil
 	}
-	usage := x.proxy.tenants.of(held[0].Grant)
-	allow := func() error { return usage.allowLookup(time.Now()) }
-	scope, err := x.snapshot.scopes.LookupIf(x.ctx, req.APIGroup, req.APIVersion, req.Resource, allow)
+	usage := dr.tenants.of(held[0].Grant)
+	scope, err := dr.sender.backend.cluster.Scopes.LookupIf(ctx, req.APIGroup, req.APIVersion, req.Resource, usage.takeLookup)
 	_, refused := errors.AsType[*wire.Refusal](err)
 	if err == nil || refused || errors.Is(err, cluster.ErrNoResource) {
 		return scope, err

@@ -1,6 +1,7 @@
 // Package proxy is Gatehouse's request pipeline: an http.Handler that finds
 // out who is calling, confines the caller to a tenant, and forwards the request
-// to the apiserver as that tenant. Proxy.serve is the whole path.
+// to the apiserver as that tenant. The method serve, in pipeline.go, is the
+// whole path.
 //
 // It trusts its Authenticator, its Policy and the apiserver, and nothing that a
 // caller sends. It guarantees that:

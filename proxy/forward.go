@@ -1,14 +1,16 @@
 package proxy
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/proxy/internal/checked"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -20,27 +22,46 @@ const (
 
 var copyBuffers = sync.Pool{New: func() any { return new([copyBufferBytes]byte) }}
 
-// forward sends the request upstream and streams the answer back untouched.
-func (x *exchange) forward() error {
-	out := newRequest(x.ctx, x.in.Method, &x.url, x.forwardedHeader(), x.body)
-	if x.uploads() {
-		out.Body, out.ContentLength = x.in.Body, x.in.ContentLength
-		_ = x.controller().EnableFullDuplex() // HTTP/2 always is
-		x.unboundBody()
-		defer x.boundBody()
-		if err := x.ctx.Err(); err != nil {
+// responder is the last stage: it answers a request that has been allowed,
+// charged and recorded, by one of forward, narrow and check.
+type responder struct {
+	request  *request
+	body     []byte
+	decision *decision
+	// stream is nil for an ordinary request.
+	stream   *stream
+	settings *Settings
+
+	sender  *sender
+	w       *response
+	account *account
+	record  *recorder
+	checks  *checked.Shared
+	metrics *metrics
+}
+
+// forward sends the request to a URL as a grant, and streams the answer back untouched.
+func (r *responder) forward(ctx context.Context, grant *authz.Grant, target *url.URL) error {
+	out := newRequest(ctx, r.request.in.Method, target, r.sender.forwardedHeader(grant), r.body)
+	if r.request.uploads() {
+		out.Body, out.ContentLength = r.request.in.Body, r.request.in.ContentLength
+		_ = http.NewResponseController(r.w).EnableFullDuplex() // HTTP/2 always is
+		r.w.unlimitReadTime()
+		defer r.w.limitReadTime(r.settings.BodyTimeout)
+		if err := ctx.Err(); err != nil {
 			return err // the deadline just lifted may have been the one that ends the stream
 		}
 	}
-	x.proxy.metrics.addedLatency.Observe(time.Since(x.record.Received).Seconds())
-	response, err := x.roundTrip(out)
+	r.metrics.addedLatency.Observe(time.Since(r.record.Received).Seconds())
+	response, err := r.sender.roundTrip(out)
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
-	switch code := response.StatusCode; {
+	code := response.StatusCode
+	switch {
 	case code == http.StatusSwitchingProtocols:
-		return x.tunnel(response)
+		return tunnel(ctx, r.w, response)
 	case code == http.StatusForbidden && response.ContentLength > 0 && response.ContentLength <= maxForbiddenBytes:
 		body, err := io.ReadAll(response.Body)
 		if err != nil {
@@ -49,19 +70,19 @@ func (x *exchange) forward() error {
 		return &wire.Answer{Code: code, Header: response.Header, Body: body}
 	}
 
-	header := x.Header()
+	header := r.w.Header()
 	header["Content-Type"] = nil // or net/http would guess one
 	wire.CopyHeader(header, response.Header)
-	x.WriteHeader(response.StatusCode)
-	if x.stream != nil {
-		return x.relayStream(response.Body)
+	r.w.WriteHeader(response.StatusCode)
+	if r.stream != nil {
+		return relayStream(r.w, response.Body)
 	}
-	return x.relayBody(response.Body)
+	return relayBody(r.w, response.Body)
 }
 
-func (x *exchange) relayBody(body io.Reader) error {
+func relayBody(w *response, body io.Reader) error {
 	for {
-		if err := x.relayChunk(body); err != nil {
+		if err := relayChunk(w, body); err != nil {
 			return unlessEOF(err)
 		}
 	}
@@ -69,27 +90,26 @@ func (x *exchange) relayBody(body io.Reader) error {
 
 // relayStream passes on each piece as it arrives. It waits in an empty read, so
 // that an idle stream holds no buffer.
-func (x *exchange) relayStream(body io.Reader) error {
-	controller := x.controller()
+func relayStream(w *response, body io.Reader) error {
 	for {
-		if err := controller.Flush(); err != nil {
+		if err := w.FlushError(); err != nil {
 			return err
 		}
 		if _, err := body.Read(nil); err != nil {
 			return unlessEOF(err)
 		}
-		if err := x.relayChunk(body); err != nil {
+		if err := relayChunk(w, body); err != nil {
 			return unlessEOF(err)
 		}
 	}
 }
 
-func (x *exchange) relayChunk(body io.Reader) error {
+func relayChunk(w *response, body io.Reader) error {
 	buffer, _ := copyBuffers.Get().(*[copyBufferBytes]byte)
 	defer copyBuffers.Put(buffer)
 	n, err := body.Read(buffer[:])
 	if n > 0 {
-		if _, err := x.Write(buffer[:n]); err != nil {
+		if _, err := w.Write(buffer[:n]); err != nil {
 			return err
 		}
 	}
@@ -101,16 +121,4 @@ func unlessEOF(err error) error {
 		return nil
 	}
 	return err
-}
-
-// explainForbidden adds the remedy when the apiserver's RBAC refuses what
-// Gatehouse allowed, which means that the two have drifted apart.
-func (x *exchange) explainForbidden(answer *wire.Answer) {
-	if answer.Code != http.StatusForbidden || x.grant == nil || x.proxies() {
-		return
-	}
-	text := bytes.ReplaceAll(answer.Body, []byte(`\"`), []byte(`"`))
-	if bytes.Contains(text, []byte(`" cannot impersonate `)) || bytes.Contains(text, []byte(`User "`+authz.ReservedPrefix+"tenant:")) {
-		answer.Header.Add("Warning", `299 - "Gatehouse allows this, but the apiserver's RBAC does not; an administrator can run gatehouse apply"`)
-	}
 }

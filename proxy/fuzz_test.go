@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/labels"
@@ -28,13 +29,13 @@ func overTheWire(r *http.Request) *http.Request {
 	return received
 }
 
-func parsed(text string) (*exchange, error) {
+func parsed(text string) (*request, error) {
 	in, err := http.ReadRequest(bufio.NewReader(strings.NewReader(text)))
 	if err != nil {
 		return nil, err
 	}
-	x := &exchange{in: in, snapshot: &snapshot{Settings: Settings{PathPrefix: "/k8s"}}}
-	return x, x.parse()
+	req := &request{in: in}
+	return req, req.parse("/k8s")
 }
 
 func FuzzWhatIsAuthorizedIsWhatTheApiserverSees(f *testing.F) {
@@ -48,12 +49,12 @@ func FuzzWhatIsAuthorizedIsWhatTheApiserverSees(f *testing.F) {
 		f.Add("DELETE", target)
 	}
 	f.Fuzz(func(t *testing.T, method, target string) {
-		x, err := parsed(method + " " + target + " HTTP/1.1\r\nHost: gatehouse\r\n\r\n")
+		req, err := parsed(method + " " + target + " HTTP/1.1\r\nHost: gatehouse\r\n\r\n")
 		if err != nil {
 			return
 		}
-		seen := seenUpstream(t, x.in.Method, &x.url)
-		if want := x.request; want.Resource != "" {
+		seen := seenUpstream(t, req.in.Method, &req.url)
+		if want := req.Request; want.Resource != "" {
 			want.MayCreate = false
 			if diff := cmp.Diff(want, seen); diff != "" {
 				t.Fatalf("%s %s: %s", method, target, diff)
@@ -61,8 +62,8 @@ func FuzzWhatIsAuthorizedIsWhatTheApiserverSees(f *testing.F) {
 		} else if seen.Resource != "" || seen.Path != want.Path {
 			t.Fatalf("%s %s was judged as a path, and is %+v", method, target, seen)
 		}
-		if x.request.Verb == "list" || x.request.Verb == "watch" {
-			checkNarrowing(t, x)
+		if req.Verb == "list" || req.Verb == "watch" {
+			checkNarrowing(t, req)
 		}
 	})
 }
@@ -86,20 +87,20 @@ func seenUpstream(t *testing.T, method string, u *url.URL) authz.Request {
 }
 
 // checkNarrowing shows that no query gets a read out of its slice.
-func checkNarrowing(t *testing.T, x *exchange) {
-	query, err := wire.Canonical(&x.request, x.url.Query())
-	if err != nil || x.request.Resource == "namespaces" {
+func checkNarrowing(t *testing.T, req *request) {
+	query, err := wire.Canonical(&req.Request, req.url.Query())
+	if err != nil || req.Resource == "namespaces" {
 		return
 	}
-	call := wire.SliceCall(&x.request, &authz.Slice{Namespace: "mine", Labels: "owner=me"}, query, "")
+	call := wire.SliceCall(&req.Request, &authz.Slice{Namespace: "mine", Labels: "owner=me"}, query, "")
 	u := &url.URL{Path: call.Path, RawQuery: call.Query.Encode()}
-	if seen := seenUpstream(t, http.MethodGet, u); seen.Verb != x.request.Verb || seen.Namespace != "mine" || seen.Resource != x.request.Resource {
-		t.Fatalf("%s became %+v", &x.url, seen)
+	if seen := seenUpstream(t, http.MethodGet, u); seen.Verb != req.Verb || seen.Namespace != "mine" || seen.Resource != req.Resource {
+		t.Fatalf("%s became %+v", &req.url, seen)
 	}
 	sent := u.Query()["labelSelector"]
 	selector, err := labels.Parse(sent[0])
 	if len(sent) != 1 || err != nil {
-		t.Fatalf("%s sends the selectors %q: %v", &x.url, sent, err)
+		t.Fatalf("%s sends the selectors %q: %v", &req.url, sent, err)
 	}
 	terms, _ := selector.Requirements()
 	for _, term := range terms {
@@ -107,7 +108,7 @@ func checkNarrowing(t *testing.T, x *exchange) {
 			return
 		}
 	}
-	t.Fatalf("%s lost the slice's label: %q", &x.url, sent)
+	t.Fatalf("%s lost the slice's label: %q", &req.url, sent)
 }
 
 func FuzzNoHeaderChangesTheIdentity(f *testing.F) {
@@ -127,20 +128,21 @@ func FuzzNoHeaderChangesTheIdentity(f *testing.F) {
 	alice := &authn.Identity{Source: "corp", User: "alice"}
 	f.Fuzz(func(t *testing.T, headers string, toPod bool) {
 		path := map[bool]string{false: pods + "/x/exec", true: pods + "/x/proxy/"}[toPod]
-		x, err := parsed("GET " + path + " HTTP/1.1\r\nHost: gatehouse\r\n" + headers + "\r\n\r\n")
+		req, err := parsed("GET " + path + " HTTP/1.1\r\nHost: gatehouse\r\n" + headers + "\r\n\r\n")
 		if err != nil {
 			return
 		}
-		x.caller, x.record.ID = alice, "id"
-		x.runAs(policy.Memberships(alice, x.record.Received)[0].Grant)
-		received := overTheWire(&http.Request{Method: http.MethodGet, URL: &x.url, Header: x.forwardedHeader()})
+		s := &sender{request: req, caller: alice, auditID: "id"}
+		grant := policy.Memberships(alice, time.Now())[0].Grant
+		received := overTheWire(&http.Request{Method: http.MethodGet, URL: &req.url, Header: s.forwardedHeader(grant)})
 		if received == nil {
 			return
 		}
 		got := http.Header{}
 		for key, values := range received.Header {
 			for _, prefix := range []string{"impersonate-", "x-remote-", "x-real-ip", "x-forwarded-", "audit-id", "authorization", "proxy-authorization"} {
-				if name := strings.ToLower(key); name == prefix || strings.HasSuffix(prefix, "-") && strings.HasPrefix(name, prefix) {
+				name := strings.ToLower(key)
+				if name == prefix || (strings.HasSuffix(prefix, "-") && strings.HasPrefix(name, prefix)) {
 					got[key] = values
 				}
 			}

@@ -18,30 +18,30 @@ const (
 // forwardedHeader returns the headers for the caller's own request. The
 // apiserver gets only those that it is known to need, so no header that a
 // later Kubernetes gives a meaning can pass unexamined.
-func (x *exchange) forwardedHeader() http.Header {
+func (s *sender) forwardedHeader(grant *authz.Grant) http.Header {
 	header := make(http.Header, 12)
-	if x.proxies() {
-		copyProxiedHeader(header, x.in.Header)
+	if s.request.proxies() {
+		copyProxiedHeader(header, s.request.in.Header)
 	} else {
-		for key, values := range x.in.Header {
+		for key, values := range s.request.in.Header {
 			switch key {
 			case "Accept", "Accept-Encoding", "Content-Type", "Cache-Control", "If-None-Match", "If-Modified-Since",
 				"Kubectl-Command", "Kubectl-Session", "Traceparent", "Tracestate":
 				header[key] = values
 			case "Sec-Websocket-Key", "Sec-Websocket-Version", "Sec-Websocket-Extensions", "X-Stream-Protocol-Version", "Origin":
-				if x.upgrade != "" {
+				if s.request.upgrade != "" {
 					header[key] = values
 				}
 			}
 		}
 	}
-	if x.upgrade != "" {
-		header["Connection"], header["Upgrade"] = []string{"Upgrade"}, []string{x.upgrade}
-		if others, _ := splitSubprotocols(x.in.Header[subprotocolHeader]); len(others) > 0 {
+	if s.request.upgrade != "" {
+		header["Connection"], header["Upgrade"] = []string{"Upgrade"}, []string{s.request.upgrade}
+		if others, _ := splitSubprotocols(s.request.in.Header[subprotocolHeader]); len(others) > 0 {
 			header[subprotocolHeader] = []string{strings.Join(others, ", ")}
 		}
 	}
-	x.identify(header, x.upstream(x.grant))
+	s.identify(header, s.identityOf(grant))
 	return header
 }
 
@@ -63,16 +63,16 @@ func copyProxiedHeader(to, from http.Header) {
 
 // identify sets the headers that are Gatehouse's word. It comes last, so that
 // nothing that a caller sent can remove or change them.
-func (x *exchange) identify(header http.Header, as authz.Upstream) {
+func (s *sender) identify(header http.Header, as authz.Upstream) {
 	var addresses []byte
-	for i, addr := range x.record.Addresses {
+	for i, addr := range s.addresses {
 		if i > 0 {
 			addresses = append(addresses, ", "...)
 		}
 		addresses = addr.AppendTo(addresses)
 	}
 	// One allocation serves all of these. An empty User-Agent stops Go's own.
-	values := []string{as.User, x.caller.String(), x.record.ID, x.in.Header.Get("User-Agent"), string(addresses)}
+	values := []string{as.User, s.caller.String(), s.auditID, s.request.in.Header.Get("User-Agent"), string(addresses)}
 	for i, key := range [...]string{userHeader, callerHeader, "Audit-Id", "User-Agent", "X-Forwarded-For"} {
 		header[key] = values[i : i+1 : i+1]
 	}

@@ -34,43 +34,38 @@ func asksToImpersonate(header http.Header) bool {
 
 // reviewImpersonation honours `kubectl --as` for a passthrough member, if the
 // apiserver would let that member impersonate every name that it asks for.
-func (x *exchange) reviewImpersonation() error {
-	if !x.request.Impersonating {
-		return nil
-	}
-	target, needs, why := impersonationTarget(x.in.Header)
+func (dr *decider) reviewImpersonation(ctx context.Context, d *decision) (*authz.Upstream, error) {
+	target, needs, why := impersonationTarget(dr.request.in.Header)
 	var err error
 	if why == "" {
-		why, err = x.ownUserRefusal(target.User)
+		why, err = dr.sender.backend.ownUserRefusal(ctx, target.User)
 	}
 	if why == "" && err == nil {
-		why, err = x.unmetNeed(needs)
+		why, err = dr.unmetNeed(ctx, dr.distinctGrants(d), needs)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if why != "" {
-		return wire.Refuse(http.StatusForbidden, "%s", authz.Denial(x.caller, x.request, why))
+		return nil, wire.Refuse(http.StatusForbidden, "%s", authz.Denial(dr.caller, dr.request.Request, why))
 	}
-	x.as = &target
-	x.runAs(x.grant)
-	return nil
+	return &target, nil
 }
 
 // unmetNeed returns why the caller may not impersonate, or "". Tenants may give
 // it different names upstream, and a right under one reaches no other's namespaces.
-func (x *exchange) unmetNeed(needs []authorizationv1.ResourceAttributes) (why string, err error) {
-	grants := x.distinctGrants()
+func (dr *decider) unmetNeed(ctx context.Context, grants []*authz.Grant, needs []authorizationv1.ResourceAttributes) (why string, err error) {
 	if len(grants)*len(needs) > maxReviews {
 		return "impersonating across so many tenants takes too many reviews; ask for one namespace at a time", nil
 	}
-	ctx, cancel := context.WithTimeout(x.ctx, reviewTimeout)
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	for _, grant := range grants {
 		for _, need := range needs {
 			need.Verb = "impersonate"
-			if allowed, err := x.upstreamAllows(ctx, grant, authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &need}); !allowed {
-				return "the apiserver does not let " + x.upstream(grant).User + " impersonate the " + strings.TrimSuffix(need.Resource, "s") + " " + need.Name, err
+			allowed, err := dr.apiserverAllows(ctx, grant, authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &need})
+			if !allowed {
+				return "the apiserver does not let " + dr.sender.identityOf(grant).User + " impersonate the " + strings.TrimSuffix(need.Resource, "s") + " " + need.Name, err
 			}
 		}
 	}
@@ -78,15 +73,15 @@ func (x *exchange) unmetNeed(needs []authorizationv1.ResourceAttributes) (why st
 }
 
 // distinctGrants returns a grant for each identity that the request may run as.
-func (x *exchange) distinctGrants() (grants []*authz.Grant) {
-	options := slices.Clone(x.decision.Options)
-	for i := range x.decision.Slices {
-		options = append(options, x.decision.Slices[i].Option)
+func (dr *decider) distinctGrants(d *decision) (grants []*authz.Grant) {
+	options := slices.Clone(d.Options)
+	for i := range d.Slices {
+		options = append(options, d.Slices[i].Option)
 	}
 	var seen []authz.Upstream
 	for i := range options {
-		as := x.upstream(options[i].Grant)
-		if !slices.ContainsFunc(seen, func(other authz.Upstream) bool { return other.User == as.User && slices.Equal(other.Groups, as.Groups) }) {
+		as := dr.sender.identityOf(options[i].Grant)
+		if !slices.ContainsFunc(seen, func(other authz.Upstream) bool { return sameIdentity(other, as) }) {
 			seen, grants = append(seen, as), append(grants, options[i].Grant)
 		}
 	}
@@ -95,10 +90,10 @@ func (x *exchange) distinctGrants() (grants []*authz.Grant) {
 
 // canImpersonate answers `kubectl auth can-i impersonate`, which no profile
 // grants, whatever its ClusterRole says.
-func (x *exchange) canImpersonate(about authorizationv1.ResourceAttributes) (status authorizationv1.SubjectAccessReviewStatus, err error) {
-	req := x.request
+func (dr *decider) canImpersonate(ctx context.Context, about authorizationv1.ResourceAttributes) (status authorizationv1.SubjectAccessReviewStatus, err error) {
+	req := dr.request.Request
 	req.Impersonating = true
-	d := x.snapshot.Policy.Decide(x.caller, req, x.record.Received)
+	d := dr.policy.Decide(dr.caller, req, dr.received)
 	switch {
 	case d.Verdict != authz.Allow:
 		status.Reason = "only members of a passthrough tenant may impersonate"
@@ -108,9 +103,9 @@ func (x *exchange) canImpersonate(about authorizationv1.ResourceAttributes) (sta
 		if about.Resource != "serviceaccounts" {
 			about.Namespace = ""
 		}
-		ctx, cancel := context.WithTimeout(x.ctx, reviewTimeout)
+		ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 		defer cancel()
-		status.Allowed, err = x.upstreamAllows(ctx, d.Grant(), authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &about})
+		status.Allowed, err = dr.apiserverAllows(ctx, d.Grant(), authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &about})
 	}
 	return status, err
 }

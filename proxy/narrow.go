@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -10,46 +11,41 @@ import (
 )
 
 // narrow serves a collection of which the caller may have only some slices.
-func (x *exchange) narrow() error {
-	read, err := x.narrowedRead()
+func (r *responder) narrow(ctx context.Context) error {
+	read, err := narrowedRead(r.sender, r.decision, r.account, r.settings.ContinueKey)
 	if err != nil {
 		return err
 	}
-	x.record.Annotate("gatehouse.dev/slices", strconv.Itoa(len(read.Slices)))
-	watch := x.request.Verb == "watch"
+	r.record.Annotate("gatehouse.dev/slices", strconv.Itoa(len(read.Slices)))
+	watch := r.request.isWatch()
 	switch {
-	case x.request.Verb == "deletecollection":
-		return x.checkedRequest().DeleteCollection(x.ctx, x, read.Slices, read.Query)
-	case watch && x.upgrade == "":
-		return x.proxy.positions.Watch(x.ctx, x, read)
+	case r.request.Verb == "deletecollection":
+		return r.sender.checkedRequest(r.checks, r.body).DeleteCollection(ctx, r.w, read.Slices, read.Query)
+	case watch && r.request.upgrade == "":
+		return r.sender.backend.positions.Watch(ctx, r.w, read)
 	case len(read.Slices) == 1:
-		call, err := x.proxy.positions.Single(read)
+		call, err := r.sender.backend.positions.Single(read)
 		if err != nil {
 			return err
 		}
-		x.url = url.URL{Path: call.Path, RawQuery: call.Query.Encode()}
-		return x.forward()
+		return r.forward(ctx, r.decision.Grant(), &url.URL{Path: call.Path, RawQuery: call.Query.Encode()})
 	case watch:
 		return wire.Refuse(http.StatusBadRequest, "a watch across several namespaces or names cannot be merged over WebSocket; watch over HTTP, or one namespace at a time")
 	}
-	return x.proxy.positions.List(x.ctx, x, read)
+	return r.sender.backend.positions.List(ctx, r.w, read)
 }
 
-func (x *exchange) narrowedRead() (*merge.Read, error) {
-	query, err := wire.Canonical(&x.request, x.in.URL.Query())
-	heldBefore := x.held.Load()
-	return &merge.Read{
-		Send: x.send, Request: &x.request, Slices: x.decision.Slices, Query: query, Header: x.in.Header,
-		Caller: x.caller.String(), Address: x.record.ClientAddr(), Key: x.snapshot.ContinueKey,
-		Payer: x.payer(), Hold: x.holding, Release: func() { x.keepOnly(heldBefore) },
-	}, err
-}
-
-// payer names whose share a narrowed read takes: its tenant's or, if it spans
-// several, the caller's own, so that no one tenant pays for all of them.
-func (x *exchange) payer() string {
-	if len(slicesByTenant(x.decision.Slices)) > 1 {
-		return x.caller.String()
+func narrowedRead(sender *sender, d *decision, account *account, continueKey []byte) (*merge.Read, error) {
+	req := sender.request
+	query, err := wire.Canonical(&req.Request, req.in.URL.Query())
+	heldBefore := account.held.Load()
+	read := &merge.Read{
+		Send: sender.send, Request: &req.Request, Slices: d.Slices, Query: query, Header: req.in.Header,
+		Caller: sender.caller.String(), Key: continueKey,
+		Payer: account.payer(), Hold: account.holding, Release: func() { account.keepOnly(heldBefore) },
 	}
-	return x.decision.Grant().Tenant()
+	if len(sender.addresses) > 0 {
+		read.Address = sender.addresses[0]
+	}
+	return read, err
 }

@@ -61,3 +61,12 @@ func (u *ownUser) ask(ctx context.Context, client *kube.Client) error {
 	u.known.Store(known)
 	return nil
 }
+
+// ownUserRefusal returns why nobody may go upstream under a name, or "".
+func (b *backend) ownUserRefusal(ctx context.Context, name string) (string, error) {
+	own, err := b.ownUser.name(ctx, b.cluster.Client)
+	if err != nil || name != own {
+		return "", err
+	}
+	return "it would go upstream as " + name + ", and that is the name of Gatehouse's own credential", nil
+}

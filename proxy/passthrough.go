@@ -37,36 +37,37 @@ func inTenants(names []string) func(*authz.Grant) bool {
 	return func(grant *authz.Grant) bool { return slices.Contains(names, grant.Tenant()) }
 }
 
-// settle decides a request. The policy takes a passthrough grant to give
+// decide judges a request. The policy takes a passthrough grant to give
 // everything, and only the apiserver knows better. So where the caller's other
 // grants could serve the request, the apiserver is asked first, and the tenants
-// that it refuses are left out and returned.
-func (x *exchange) settle(req *authz.Request, now time.Time) (d authz.Decision, refused []string, err error) {
-	policy := x.snapshot.Policy
-	d = policy.Decide(x.caller, *req, now)
+// that it refuses are left out.
+func (dr *decider) decide(ctx context.Context, req *authz.Request, now time.Time) (decision, error) {
+	d := dr.policy.Decide(dr.caller, *req, now)
 	uses := passthroughUses(&d, req)
 	if len(uses) == 0 {
-		return d, nil, nil
+		return decision{Decision: d}, nil
 	}
-	ctx, cancel := context.WithTimeout(x.ctx, reviewTimeout)
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
+	var refused []string
 	for len(uses) > 0 {
 		grant := uses[0].grant
 		without := append(slices.Clip(refused), grant.Tenant())
-		others := policy.DecideWithout(x.caller, *req, now, inTenants(without))
-		why, err := x.ownUserRefusal(grant.Upstream(x.caller).User)
+		others := dr.policy.DecideWithout(dr.caller, *req, now, inTenants(without))
+		why, err := dr.sender.backend.ownUserRefusal(ctx, grant.Upstream(dr.caller).User)
 		if err != nil {
-			return authz.Decision{}, nil, err
+			return decision{}, err
 		}
 		usable := why == ""
 		switch {
 		case !usable && others.Verdict != authz.Allow:
-			return authz.Decision{Reason: authz.Denial(x.caller, *req, why+"; an administrator can change the usernamePrefix of tenant "+grant.Tenant())}, nil, nil
+			why += "; an administrator can change the usernamePrefix of tenant " + grant.Tenant()
+			return decision{Decision: authz.Decision{Reason: authz.Denial(dr.caller, *req, why)}}, nil
 		// With --as, RBAC judges the name that is asked for, whichever the grant.
 		case usable && others.Verdict == authz.Allow && !req.Impersonating:
-			usable, err = x.apiserverGives(ctx, grant, uses, req, others.Grant())
+			usable, err = dr.apiserverGives(ctx, grant, uses, req, others.Grant())
 			if err != nil {
-				return authz.Decision{}, nil, err
+				return decision{}, err
 			}
 		}
 		if usable {
@@ -75,26 +76,17 @@ func (x *exchange) settle(req *authz.Request, now time.Time) (d authz.Decision, 
 			d, refused, uses = others, without, passthroughUses(&others, req)
 		}
 	}
-	return d, refused, nil
-}
-
-// ownUserRefusal returns why nobody may go upstream under a name, or "".
-func (x *exchange) ownUserRefusal(name string) (string, error) {
-	own, err := x.proxy.ownUser.name(x.ctx, x.proxy.cluster)
-	if err != nil || name != own {
-		return "", err
-	}
-	return "it would go upstream as " + name + ", and that is the name of Gatehouse's own credential", nil
+	return decision{d, refused}, nil
 }
 
 // apiserverGives reports whether RBAC lets a passthrough grant do its part of
 // a request. The other grant is one that could serve the request in its place.
-func (x *exchange) apiserverGives(ctx context.Context, grant *authz.Grant, uses []passthroughUse, req *authz.Request, other *authz.Grant) (bool, error) {
+func (dr *decider) apiserverGives(ctx context.Context, grant *authz.Grant, uses []passthroughUse, req *authz.Request, other *authz.Grant) (bool, error) {
 	for _, use := range uses {
 		if use.grant != grant {
 			continue
 		}
-		allowed, err := x.reviewUse(ctx, use, *req)
+		allowed, err := dr.reviewUse(ctx, use, *req)
 		if !allowed {
 			return false, err
 		}
@@ -104,12 +96,12 @@ func (x *exchange) apiserverGives(ctx context.Context, grant *authz.Grant, uses 
 	}
 	create := *req
 	create.Verb = "create"
-	allowed, err := x.reviewUse(ctx, passthroughUse{grant, req.Namespace}, create)
+	allowed, err := dr.reviewUse(ctx, passthroughUse{grant, req.Namespace}, create)
 	if allowed || err != nil {
 		return allowed, err
 	}
 	// It may change the object but not make it, so it serves if that exists.
-	response, err := x.send(ctx, wire.Call{As: other, Method: http.MethodGet, Path: wire.Path(req, req.Namespace, req.Name), Accept: wire.JSON})
+	response, err := dr.sender.send(ctx, wire.Call{As: other, Method: http.MethodGet, Path: wire.Path(req, req.Namespace, req.Name), Accept: wire.JSON})
 	if err != nil {
 		return false, err
 	}
@@ -118,12 +110,11 @@ func (x *exchange) apiserverGives(ctx context.Context, grant *authz.Grant, uses 
 }
 
 // reviewUse counts as a request of the grant's tenant.
-func (x *exchange) reviewUse(ctx context.Context, use passthroughUse, req authz.Request) (bool, error) {
-	usage, limits := x.proxy.tenants.of(use.grant), use.grant.Limits()
-	if !usage.allowRequest(limits) {
-		return false, usage.refuse("its limit of %d requests a second", limits.RequestsPerSecond, "requestsPerSecond")
+func (dr *decider) reviewUse(ctx context.Context, use passthroughUse, req authz.Request) (bool, error) {
+	if err := dr.tenants.of(use.grant).takeRequest(use.grant.Limits()); err != nil {
+		return false, err
 	}
-	return x.upstreamAllows(ctx, use.grant, accessReview(&req, use.namespace))
+	return dr.apiserverAllows(ctx, use.grant, accessReview(&req, use.namespace))
 }
 
 func accessReview(req *authz.Request, namespace string) authorizationv1.SelfSubjectAccessReviewSpec {

@@ -1,23 +1,48 @@
 package proxy
 
 import (
+	"context"
 	"net/http"
-	"strings"
+	"time"
 
 	"gatehouse.dev/gatehouse/internal/protocol"
+	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
+
+// requestState holds the results of one request's stages, in one allocation.
+// Only this file knows it: a stage is given the parts that it needs.
+type requestState struct {
+	proxy *Proxy
+	// ctx is the request's context, and then its stream's.
+	ctx      context.Context
+	snapshot *snapshot
+	// epoch tells whether access has changed since the request arrived.
+	epoch uint64
+
+	request  request
+	caller   caller
+	decision decision
+	body     []byte
+	stream   *stream
+
+	account  account
+	record   recorder
+	sender   sender
+	response response
+}
 
 // ServeHTTP serves one request, and leaves its audit record whatever happens.
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	growStack(0)
-	x := p.begin(w, r)
-	defer x.finish()
-	if err := x.serve(); err != nil {
-		x.fail(err)
+	s := p.begin(w, r)
+	panicked := true
+	defer func() { s.finish(panicked) }()
+	if err := s.serve(); err != nil {
+		s.response.fail(s.ctx, err)
 	}
-	x.deliver()
-	x.returned = true
+	s.response.deliver(s.body != nil)
+	panicked = false
 }
 
 // growStack makes a new goroutine's stack as large as a request needs, while
@@ -31,64 +56,204 @@ func growStack(i int) byte {
 
 // serve is the whole path of a request. Each step either lets it go on, or
 // returns the refusal that the caller gets.
-func (x *exchange) serve() error {
-	if err := x.parse(); err != nil {
-		x.nameCaller()
+func (s *requestState) serve() error {
+	p, req, record, w := s.proxy, &s.request, &s.record, &s.response
+
+	err := req.parse(s.snapshot.PathPrefix)
+	record.describe(req)
+	if err != nil {
+		s.snapshot.nameCaller(req, record)
 		return err
 	}
-	if x.snapshot == nil {
+	if !s.snapshot.configured {
 		return errStarting()
 	}
-	if x.record.Late() {
+	if record.Late() {
 		return errUnaudited()
 	}
-	if x.isOwnRoute() {
-		return x.serveOwnRoute()
+	if req.isOwnRoute() {
+		return p.serveOwnRoute(w, req, record)
 	}
-	if err := x.authenticate(); err != nil {
+
+	if err := s.authenticate(); err != nil {
 		return err
 	}
-	if err := x.claimConnection(); err != nil {
+	if err := s.account.claimConnection(w.Header()); err != nil {
 		return err
 	}
-	if x.url.Path == protocol.WhoAmIPath {
-		return x.serveWhoAmI()
+	if req.url.Path == protocol.WhoAmIPath {
+		return p.serveWhoAmI(w, req, record, s.caller.Identity, s.snapshot.Policy)
 	}
-	if err := x.decide(x.record.Received); err != nil {
+	if err := s.decide(record.Received); err != nil {
 		return err
 	}
-	if err := x.limit(); err != nil {
+
+	if full, err := s.account.charge(&s.decision, s.snapshot.BodyBytes); err != nil {
+		record.runAs(full, &s.sender) // so that the record and the metric name the tenant at its limit
 		return err
 	}
-	if err := x.readBody(); err != nil {
+	if req.streaming() {
+		s.openStream()
+	}
+	s.body, err = readBody(w, req, &s.account, &s.snapshot.Settings)
+	if err != nil {
 		return err
 	}
-	x.recordName()
-	if err := x.decideAgain(); err != nil {
+	if req.namesObjectInBody() && len(s.body) > 0 {
+		record.Object.Name = truncate(s.sender.checkedRequest(&p.checks, s.body).StatedName(s.ctx, s.decision.Grant()))
+	}
+	if err := s.decideAgain(); err != nil {
 		return err
 	}
-	if err := x.reviewImpersonation(); err != nil {
+
+	if req.Impersonating {
+		target, err := s.decider().reviewImpersonation(s.ctx, &s.decision)
+		if err != nil {
+			return err
+		}
+		s.sender.impersonate(target)
+		record.runAs(s.decision.Grant(), &s.sender)
+	}
+	if req.isSelfReview() {
+		return s.decider().serveSelfReview(s.ctx, w, s.body)
+	}
+	if err := record.writeAhead(req, &s.decision); err != nil {
 		return err
 	}
-	if x.isSelfReview() {
-		return x.serveSelfReview()
-	}
-	if err := x.recordAhead(); err != nil {
-		return err
-	}
+
+	r := s.responder()
 	switch {
-	case x.decision.Unconditional():
-		return x.forward()
-	case len(x.decision.Slices) > 0:
-		return x.narrow()
+	case s.decision.Unconditional():
+		return r.forward(s.ctx, s.decision.Grant(), &req.url)
+	case len(s.decision.Slices) > 0:
+		return r.narrow(s.ctx)
 	default:
-		return x.check()
+		return r.check(s.ctx)
 	}
 }
 
-func (x *exchange) isOwnRoute() bool {
-	return x.url.Path == protocol.WellKnownPath || (strings.HasPrefix(x.url.Path, protocol.Prefix) && x.url.Path != protocol.WhoAmIPath)
+func (p *Proxy) begin(w http.ResponseWriter, r *http.Request) *requestState {
+	// The epoch is read first, so that no change falls between the two unseen.
+	s := &requestState{proxy: p, ctx: r.Context(), epoch: p.streams.epoch.Load()}
+	s.snapshot = p.publisher.snapshot()
+	s.request.in = r
+	s.account = account{shared: &p.resources, request: &s.request, client: w, connection: share.ConnectionOf(s.ctx)}
+	s.record = recorder{quotas: &p.quotas, account: &s.account}
+	s.response = response{ResponseWriter: w, request: &s.request, account: &s.account, record: &s.record, log: &p.refusalLog}
+
+	if s.account.connection != nil {
+		s.account.connection.Serving()
+	}
+	p.audit.Begin(&s.record.Record)
+	s.record.UserAgent = truncate(r.Header.Get("User-Agent"))
+	s.record.Addresses = addresses(r, s.snapshot.TrustedProxies)
+	// A refused request needs this too: net/http reads what is left of a body
+	// before it lets a client go.
+	if s.request.hasBody() {
+		s.response.limitReadTime(s.snapshot.BodyTimeout)
+	}
+	return s
 }
+
+func (s *requestState) authenticate() error {
+	caller, err := s.proxy.authenticate(s.snapshot, &s.request, &s.record)
+	if err != nil {
+		return err
+	}
+	s.caller, s.account.caller = caller, caller.Identity
+	return nil
+}
+
+// decide returns nil only if the policy allows the request.
+func (s *requestState) decide(now time.Time) error {
+	if !s.snapshot.complete {
+		return errStarting()
+	}
+	s.sender = sender{
+		backend: s.proxy.backend, request: &s.request, caller: s.caller.Identity,
+		auditID: s.record.ID, addresses: s.record.Addresses, pathPrefix: s.snapshot.PathPrefix,
+	}
+	decider, req := s.decider(), &s.request.Request
+	var err error
+	req.Scope, err = decider.requestScope(s.ctx)
+	if err != nil {
+		return err
+	}
+	s.decision, err = decider.decide(s.ctx, req, now)
+	if err != nil {
+		return err
+	}
+	if err := s.decision.refusal(req); err != nil {
+		return err
+	}
+	s.record.Allowed = true
+	s.record.runAs(s.decision.Grant(), &s.sender)
+	return nil
+}
+
+// decideAgain starts over if access may have changed while the body arrived,
+// since the caller chooses how long that takes. A stream judges itself.
+func (s *requestState) decideAgain() error {
+	if !s.request.hasBody() || s.stream != nil {
+		return nil
+	}
+	now := time.Now()
+	changed := s.epoch != s.proxy.streams.epoch.Load()
+	if !changed && !hasPassed(s.decision.Until, now) {
+		return nil
+	}
+	s.snapshot, s.record.Allowed = s.proxy.publisher.snapshot(), false
+	if err := s.authenticate(); err != nil {
+		return err
+	}
+	return s.decide(now)
+}
+
+func (s *requestState) openStream() {
+	s.stream = &stream{
+		proxy: s.proxy, request: &s.request, caller: s.caller, decision: &s.decision,
+		sender: &s.sender, client: s.response.ResponseWriter, account: &s.account,
+	}
+	s.ctx = s.stream.open(s.ctx, s.snapshot, s.epoch)
+	s.response.isStream = true
+	s.account.weighStream(s.stream.cancel)
+}
+
+func (s *requestState) decider() *decider {
+	return &decider{
+		policy: s.snapshot.Policy, request: &s.request, caller: s.caller.Identity, received: s.record.Received,
+		sender: &s.sender, tenants: &s.proxy.resources.tenants,
+	}
+}
+
+func (s *requestState) responder() *responder {
+	return &responder{
+		request: &s.request, body: s.body, decision: &s.decision, stream: s.stream, settings: &s.snapshot.Settings,
+		sender: &s.sender, w: &s.response, account: &s.account, record: &s.record,
+		checks: &s.proxy.checks, metrics: s.proxy.metrics,
+	}
+}
+
+func (s *requestState) finish(panicked bool) {
+	if s.stream != nil {
+		if ended := s.stream.close(); ended != nil {
+			s.record.Annotate("gatehouse.dev/stream-ended", truncate(ended.reason))
+			s.response.tellWhy(ended, &s.decision)
+		}
+	}
+	s.account.release()
+	s.record.finish(panicked)
+	s.proxy.metrics.finished(&s.record.Record)
+	if s.stream != nil {
+		s.proxy.streams.remove(s.stream) // last, so that Drain returns with every record queued
+	}
+	if s.response.incomplete {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// hasPassed reports whether an end has been reached. The zero time is no end.
+func hasPassed(end, now time.Time) bool { return !end.IsZero() && !now.Before(end) }
 
 func errStarting() *wire.Refusal {
 	return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse is starting and has not yet read its state and the cluster's roles; its log says what it waits for").Retryable()

@@ -29,7 +29,7 @@ func TestTheTransportRefusesARequestWithoutAnIdentity(t *testing.T) {
 		} {
 			req := httptest.NewRequest(http.MethodGet, "/api/v1", nil)
 			req.Header = header
-			if _, err := r.proxy.transport.RoundTrip(req); !errors.Is(err, errNoIdentity) {
+			if _, err := r.proxy.backend.transport.RoundTrip(req); !errors.Is(err, errNoIdentity) {
 				r.Errorf("%v: got %v", header, err)
 			}
 		}

@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"runtime"
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -25,15 +27,6 @@ const (
 	// stuckTimeout is how long an answer that was cut may take to end. After
 	// that its whole connection is stalled, and is closed.
 	stuckTimeout = 250 * time.Millisecond
-
-	// These estimate what a request keeps in memory, to tell who holds the most.
-	requestWeight = 24 << 10
-	// tunnelWeight is for the buffers of an upgraded connection or an upload.
-	tunnelWeight = 256 << 10
-	// unreadWeight is how much an upstream answer holds while nobody reads it.
-	unreadWeight = 1 << 20
-	// heldCopies allows for the copies made of a body while it is worked on.
-	heldCopies = 4
 )
 
 var errCutForMemory = errors.New("memory was short, and the client of a tenant that held the most was not reading its answer")
@@ -59,11 +52,11 @@ type pressure struct {
 	mu sync.Mutex
 	// weighed are the requests that may hold more than requestWeight. The value
 	// is when the answer was cut, or zero.
-	weighed map[*exchange]time.Time
+	weighed map[*account]time.Time
 }
 
 func newPressure() *pressure {
-	p := &pressure{measure: readMemory, weighed: map[*exchange]time.Time{}}
+	p := &pressure{measure: readMemory, weighed: map[*account]time.Time{}}
 	if limit, set := share.MemoryLimit(); set {
 		p.limit = limit
 	}
@@ -159,11 +152,11 @@ func (p *pressure) heaviest(tenants *tenantUsage) (names []string) {
 		weights[u.tenant] = (u.inFlight.Load() + u.streams.Load()) * requestWeight
 	}
 	p.mu.Lock()
-	for x := range p.weighed {
-		extra := x.extraWeight() / int64(len(x.charges))
-		for _, c := range x.charges {
+	for a := range p.weighed {
+		extra := a.extraWeight() / int64(len(a.charges))
+		for _, c := range a.charges {
 			weights[c.usage.tenant] += extra
-			weights[x.weighedAs] += extra + c.amount*requestWeight
+			weights[a.weighedAs] += extra + c.amount*requestWeight
 		}
 	}
 	p.mu.Unlock()
@@ -184,102 +177,39 @@ func (p *pressure) heaviest(tenants *tenantUsage) (names []string) {
 func (p *pressure) cutUnread() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var cut []*exchange
-	for x, cutAt := range p.weighed {
+	var cut []*account
+	for a, cutAt := range p.weighed {
 		switch {
-		case !x.writing.Load():
-		case cutAt.IsZero() && x.isShed():
-			x.cut.Store(true)
-			if x.stream != nil {
-				x.stream.cancel(errCutForMemory) // so that nothing more arrives for it
+		case !a.writing.Load():
+		case cutAt.IsZero() && a.isShed():
+			a.cut.Store(true)
+			if a.cancelStream != nil {
+				a.cancelStream(errCutForMemory) // so that nothing more arrives for it
 			}
-			cut = append(cut, x)
-		case !cutAt.IsZero() && time.Since(cutAt) > stuckTimeout && x.connection != nil:
-			_ = x.connection.Close() // it fails only if closed already
+			cut = append(cut, a)
+		case !cutAt.IsZero() && time.Since(cutAt) > stuckTimeout && a.connection != nil:
+			_ = a.connection.Close() // it fails only if closed already
 		}
 	}
 	// This comes last, since on HTTP/2 each waits for its connection's goroutine.
-	for _, x := range cut {
-		_ = x.controller().SetWriteDeadline(time.Now()) // an embedder's writer may have no deadlines
-		p.weighed[x] = time.Now()
+	for _, a := range cut {
+		setWriteDeadline(a.client, time.Now())
+		p.weighed[a] = time.Now()
 	}
 }
 
-// weigh lets pressure see the request until unweigh. From here on another
-// goroutine reads its charges and its headers.
-func (x *exchange) weigh() {
-	p := x.proxy.pressure
-	if x.weighedAs != "" || p.limit == 0 || len(x.charges) == 0 {
-		return
-	}
-	x.weighedAs = x.caller.String()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.weighed[x] = time.Time{}
-}
-
-func (x *exchange) unweigh() {
-	if x.weighedAs == "" {
-		return
-	}
-	p := x.proxy.pressure
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.weighed, x)
-}
-
-// extraWeight estimates what the request holds besides requestWeight.
-func (x *exchange) extraWeight() int64 {
-	weight := headerBytes(x.in) + heldCopies*x.held.Load()
-	if x.upgrade != "" || x.in.ContentLength != 0 {
-		weight += tunnelWeight
-	}
-	if x.writing.Load() {
-		for _, c := range x.charges {
-			weight += c.amount * unreadWeight
-		}
-	}
-	return weight
-}
-
-func (x *exchange) isShed() bool {
-	for _, c := range x.charges {
-		if c.usage.shed.Load() {
-			return true
-		}
-	}
-	names := x.proxy.pressure.shedNames.Load()
-	return names != nil && slices.Contains(*names, x.weighedAs)
-}
-
-// refuseShedCaller is for a caller that holds the most, though its tenant does not.
-func (x *exchange) refuseShedCaller() error {
-	names := x.proxy.pressure.shedNames.Load()
-	if names == nil || !slices.Contains(*names, x.caller.String()) {
+// admit refuses a request whose tenant, or else whose caller, holds the most.
+func (p *pressure) admit(tenant *usage, caller *authn.Identity) error {
+	var who string
+	names := p.shedNames.Load()
+	switch {
+	case tenant.shed.Load():
+		who = fmt.Sprintf("tenant %q", tenant.tenant)
+	case names != nil && slices.Contains(*names, caller.String()):
+		who = caller.String()
+	default:
 		return nil
 	}
 	return wire.Refuse(http.StatusTooManyRequests,
-		"Gatehouse is short of memory, and %s holds the most; close some of its requests and streams, or an administrator can give Gatehouse more", x.caller).Retryable()
-}
-
-// whileWriting marks the time in which write may wait for the client.
-func (x *exchange) whileWriting(write func() error) error {
-	if x.weighedAs == "" {
-		return write()
-	}
-	x.writing.Store(true)
-	defer x.writing.Store(false)
-	if !x.cut.Load() {
-		err := write()
-		if !x.cut.Load() {
-			return err
-		}
-	}
-	x.record.Annotate("gatehouse.dev/cut-short", errCutForMemory.Error())
-	return errCutForMemory
-}
-
-func errShed(tenant string) *wire.Refusal {
-	return wire.Refuse(http.StatusTooManyRequests,
-		"Gatehouse is short of memory, and tenant %q holds the most; close some of its requests and streams, or an administrator can give Gatehouse more", tenant).Retryable()
+		"Gatehouse is short of memory, and %s holds the most; close some of its requests and streams, or an administrator can give Gatehouse more", who).Retryable()
 }

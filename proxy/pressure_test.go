@@ -35,9 +35,9 @@ func (w unreadWriter) SetWriteDeadline(deadline time.Time) error {
 func TestWhenMemoryIsShortOnlyTheHeaviestTenantPays(t *testing.T) {
 	withRig(t, func(r *rig) {
 		var inUse, unread atomic.Int64
-		r.proxy.pressure.limit = 300 << 20
-		r.proxy.pressure.measure = func() (live, allocated int64) { return inUse.Load(), inUse.Load() }
-		go r.proxy.pressure.run(r.Context(), &r.proxy.tenants, r.proxy.logger)
+		r.proxy.resources.pressure.limit = 300 << 20
+		r.proxy.resources.pressure.measure = func() (live, allocated int64) { return inUse.Load(), inUse.Load() }
+		go r.proxy.resources.pressure.run(r.Context(), &r.proxy.resources.tenants, r.proxy.logger)
 		r.answer = func(req *http.Request) (*http.Response, error) {
 			if req.URL.Query().Has("idle") {
 				return idle(req)
@@ -97,8 +97,8 @@ func TestACallerCannotHideItsMemoryInManyTenants(t *testing.T) {
 		}
 		tenants[1].Spec.Members = append(tenants[1].Spec.Members, authz.Member{Source: "corp", User: "bob", Profile: "cluster-admin"})
 		r.configure(tenants...)
-		r.proxy.pressure.limit = 300 << 20
-		r.proxy.pressure.measure = func() (live, allocated int64) { return 201 << 20, 201 << 20 }
+		r.proxy.resources.pressure.limit = 300 << 20
+		r.proxy.resources.pressure.measure = func() (live, allocated int64) { return 201 << 20, 201 << 20 }
 		r.answer = func(*http.Request) (*http.Response, error) {
 			return respond(http.StatusOK, strings.Repeat(" ", 8<<10)), nil
 		}
@@ -114,7 +114,7 @@ func TestACallerCannotHideItsMemoryInManyTenants(t *testing.T) {
 		}
 		synctest.Wait()
 
-		go r.proxy.pressure.run(r.Context(), &r.proxy.tenants, r.proxy.logger)
+		go r.proxy.resources.pressure.run(r.Context(), &r.proxy.resources.tenants, r.proxy.logger)
 		time.Sleep(pressureInterval + time.Millisecond)
 		r.want(r.get("alice", "/api/v1/namespaces/t0/pods"), http.StatusTooManyRequests, "short of memory")
 		r.want(r.get("bob", "/api/v1/namespaces/t0/pods"), http.StatusOK, "")

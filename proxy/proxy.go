@@ -20,11 +20,7 @@ import (
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/audit"
-	"gatehouse.dev/gatehouse/internal/kube"
-	"gatehouse.dev/gatehouse/internal/kube/cluster"
-	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/checked"
-	"gatehouse.dev/gatehouse/proxy/internal/merge"
 )
 
 const (
@@ -73,27 +69,19 @@ type Settings struct {
 // Proxy is the pipeline. It answers 503 until Configure has been called and
 // Run has read the cluster's ClusterRoles.
 type Proxy struct {
-	transport http.RoundTripper
-	cluster   *kube.Client
-	routes    http.Handler
-	logger    *slog.Logger
-	// logLimit keeps callers from flooding the operator's log.
-	logLimit    *rate.Limiter
+	backend     *backend
+	publisher   *publisher
+	routes      http.Handler
+	logger      *slog.Logger
+	refusalLog  refusalLog
 	audit       *audit.Log
+	quotas      quotas
 	metrics     *metrics
 	continueKey []byte
 
-	publisher *publisher
+	resources resources
 	checks    checked.Shared
-	positions *merge.Memory
-	tenants   tenantUsage
-	failures  *failureLimiter
 	streams   *streamSet
-	ownUser   ownUser
-	quotas    quotas
-	held      share.Pool
-	answers   share.Pool
-	pressure  *pressure
 }
 
 // New returns a Proxy that does nothing until Run is called.
@@ -101,27 +89,25 @@ func New(options Options) (*Proxy, error) {
 	if options.Transport == nil || options.Audit == nil {
 		return nil, errors.New("a proxy needs a Transport and an Audit writer")
 	}
-	upstream, err := cluster.New(options.Transport)
+	backend, err := newBackend(options.Transport)
 	if err != nil {
 		return nil, err
 	}
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	p := &Proxy{
-		transport:   impersonatingOnly{options.Transport},
-		cluster:     upstream.Client,
+		backend:     backend,
+		publisher:   newPublisher(backend.cluster),
 		routes:      options.Routes,
 		logger:      logger,
-		logLimit:    rate.NewLimiter(10, 100),
+		refusalLog:  refusalLog{logger, rate.NewLimiter(10, 100)},
 		audit:       audit.NewLog(options.Audit, logger),
-		continueKey: []byte(rand.Text()),
-		publisher:   &publisher{cluster: upstream},
-		positions:   merge.NewMemory(),
-		failures:    newFailureLimiter(),
-		streams:     newStreamSet(),
 		quotas:      newQuotas(),
-		pressure:    newPressure(),
+		continueKey: []byte(rand.Text()),
+		resources:   resources{pressure: newPressure()},
+		streams:     newStreamSet(),
 	}
-	if p.metrics, err = newMetrics(options.Metrics, p.audit, p.pressure); err != nil {
+	p.metrics, err = newMetrics(options.Metrics, p.audit, p.resources.pressure)
+	if err != nil {
 		return nil, fmt.Errorf("register the proxy's metrics: %w", err)
 	}
 	return p, nil
@@ -144,7 +130,7 @@ func (p *Proxy) Configure(settings Settings) {
 		settings.Policy = &authz.Policy{}
 	}
 	p.publisher.configure(settings)
-	p.metrics.forget(p.tenants.keepOnly(settings.Policy.Tenants()))
+	p.metrics.forget(p.resources.tenants.keepOnly(settings.Policy.Tenants()))
 	p.Recheck()
 }
 
@@ -156,10 +142,7 @@ func (p *Proxy) Recheck() {
 }
 
 // Ready reports whether requests can be judged. Once true it stays true.
-func (p *Proxy) Ready() bool {
-	current := p.publisher.snapshot()
-	return current != nil && current.complete
-}
+func (p *Proxy) Ready() bool { return p.publisher.snapshot().complete }
 
 // Run follows the cluster's ClusterRoles, ends streams that have lost their
 // grant, and writes the audit log. End ctx after the server has stopped: Run
@@ -171,7 +154,7 @@ func (p *Proxy) Run(ctx context.Context) error {
 	// Credentials have a loop of their own, as verifying one may wait on the network.
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.grants, (*stream).checkGrant) })
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.credentials, (*stream).checkCredential) })
-	tasks.Go(func() { p.pressure.run(ctx, &p.tenants, p.logger) })
+	tasks.Go(func() { p.resources.pressure.run(ctx, &p.resources.tenants, p.logger) })
 	if err := p.audit.Run(ctx); err != nil {
 		return fmt.Errorf("write the last audit records: %w", err)
 	}

@@ -5,18 +5,22 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/internal/ration"
 )
 
 // snapshot is everything that one request is judged by: the settings, with a
-// policy that knows the cluster's ClusterRoles, and the lookups for the facts
-// that are too many to copy (Revoked, and scopes).
+// policy that knows the cluster's ClusterRoles.
 type snapshot struct {
 	Settings
-	// complete says that the policy knows the cluster's ClusterRoles.
-	complete bool
-	scopes   *cluster.Scopes
+	// failures counts failed authentications by address.
+	failures *ration.Limiter
+	// configured says that the settings are Configure's, and complete that their
+	// policy also knows the cluster's ClusterRoles.
+	configured, complete bool
 }
 
 // publisher joins the compiled policy with the facts that change by themselves.
@@ -28,7 +32,13 @@ type publisher struct {
 	mu sync.Mutex
 }
 
-// snapshot returns nil until configure has been called.
+// newPublisher starts with a snapshot that admits nobody.
+func newPublisher(cluster *cluster.Cluster) *publisher {
+	p := &publisher{cluster: cluster}
+	p.current.Store(&snapshot{Settings: Settings{Authenticator: authn.Chain{}, BodyTimeout: defaultBodyTimeout}})
+	return p
+}
+
 func (p *publisher) snapshot() *snapshot { return p.current.Load() }
 
 // configure publishes new settings, joined with the facts that are known.
@@ -54,7 +64,7 @@ func (p *publisher) refresh() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	previous := p.current.Load()
-	if previous == nil {
+	if !previous.configured {
 		return false
 	}
 	next := p.join(previous.Settings)
@@ -66,7 +76,11 @@ func (p *publisher) refresh() bool {
 }
 
 func (p *publisher) join(settings Settings) *snapshot {
-	next := &snapshot{Settings: settings, scopes: p.cluster.Scopes}
+	previous := p.current.Load()
+	next := &snapshot{Settings: settings, failures: previous.failures, configured: true}
+	if perMinute := settings.AuthFailuresPerMinute; perMinute != previous.AuthFailuresPerMinute {
+		next.failures = ration.NewLimiter(time.Minute/time.Duration(max(perMinute, 1)), perMinute)
+	}
 	if roles := p.cluster.Roles(); roles != nil {
 		next.Policy = settings.Policy.WithRoles(roles)
 		next.complete = true

@@ -2,13 +2,19 @@ package proxy
 
 import (
 	"net/http"
+	"strings"
 
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
-// maxRecorded bounds the audit log's text from requests that count against no tenant.
-const maxRecorded = 2 << 10
+const (
+	// maxRecorded bounds the audit log's text from requests that count against no tenant.
+	maxRecorded = 2 << 10
+	// statusClientLeft is recorded when the client went before any answer.
+	statusClientLeft = 499
+)
 
 // quotas bound the audit records that no tenant's request rate does, or that
 // are of refusals. They are apart so that one kind cannot use up another's.
@@ -28,24 +34,48 @@ func newQuotas() quotas {
 	}
 }
 
-// recordName names the object of a create, which its URL does not.
-func (x *exchange) recordName() {
-	if x.request.Verb == "create" && x.request.Name == "" && len(x.body) > 0 && !x.isSelfReview() {
-		x.record.Object.Name = truncate(x.checkedRequest().StatedName(x.ctx, x.grant))
+// recorder keeps one request's audit record, within the quotas.
+type recorder struct {
+	audit.Record
+	quotas  *quotas
+	account *account
+	// answerQuota pays for the record of an answer that is no tenant's.
+	answerQuota *audit.Quota
+}
+
+// describe records what is asked for, as far as it could be parsed.
+func (r *recorder) describe(req *request) {
+	r.URI = req.recordedURI
+	if !req.isResource {
+		r.Verb = strings.ToLower(req.in.Method)
+		return
+	}
+	r.Verb = req.Verb
+	r.Object = audit.ObjectRef{
+		APIGroup: req.APIGroup, APIVersion: req.APIVersion,
+		Resource: req.Resource, Subresource: req.Subresource, Namespace: req.Namespace, Name: req.Name,
 	}
 }
 
-// recordAhead writes the record of a request that may change something.
-func (x *exchange) recordAhead() error {
-	reads := x.in.Method == http.MethodGet || x.in.Method == http.MethodHead
-	if reads && !x.request.RunsCommands() && (x.upgrade == "" || x.request.Verb == "watch") {
+// runAs records the grant that the request is sent as.
+func (r *recorder) runAs(grant *authz.Grant, sender *sender) {
+	identity := sender.identityOf(grant)
+	r.Tenant, r.Profile = grant.Tenant(), grant.Profile()
+	r.AsUser, r.AsGroups = identity.User, identity.Groups
+}
+
+func (r *recorder) cutShort(why string) { r.Annotate("gatehouse.dev/cut-short", why) }
+
+// writeAhead writes the record of a request that may change something.
+func (r *recorder) writeAhead(req *request, d *decision) error {
+	if req.onlyReads() {
 		return nil
 	}
 	// A check can still refuse the request, and by then its record is written.
-	if !x.decision.Unconditional() && x.proxy.quotas.writes.Standing(&x.record) == audit.CallerOver {
+	if !d.Unconditional() && r.quotas.writes.Standing(&r.Record) == audit.CallerOver {
 		return wire.Refuse(http.StatusTooManyRequests, "too many of this caller's writes have been refused, so this one was not checked; mend them, and slow down").Retryable()
 	}
-	if err := x.record.Commit(); err != nil {
+	if err := r.Commit(); err != nil {
 		return errUnaudited().Because(err)
 	}
 	return nil
@@ -57,23 +87,23 @@ func errUnaudited() *wire.Refusal {
 
 // limitAnswers admits a request that Gatehouse answers itself, for no tenant.
 // Whatever is served is recorded, so past the quota it is not served.
-func (x *exchange) limitAnswers(quota *audit.Quota) error {
-	if quota.Standing(&x.record) != audit.Within {
-		return wire.Refuse(http.StatusTooManyRequests, "%s is being asked for too often; slow down", x.url.Path).Retryable()
+func (r *recorder) limitAnswers(quota *audit.Quota, path string) error {
+	if quota.Standing(&r.Record) != audit.Within {
+		return wire.Refuse(http.StatusTooManyRequests, "%s is being asked for too often; slow down", path).Retryable()
 	}
-	x.answerQuota = quota
+	r.answerQuota = quota
 	return nil
 }
 
 // limitRefusal turns a refusal into a 429 if its caller has had too many.
-func (x *exchange) limitRefusal(refusal *wire.Refusal) *wire.Refusal {
+func (r *recorder) limitRefusal(refusal *wire.Refusal) *wire.Refusal {
 	// Only a 401 makes a client fetch a new token, and authenticate limits those.
 	// A 429 or a failure already names the cause that matters.
 	keepsItsCode := refusal.Code == http.StatusUnauthorized || refusal.Code == http.StatusTooManyRequests || refusal.Code >= http.StatusInternalServerError
-	if keepsItsCode || x.record.Begun() || !x.countsAsRefusal(refusal.Code) {
+	if keepsItsCode || r.Begun() || !r.countsAsRefusal(refusal.Code) {
 		return refusal
 	}
-	if x.refusalQuota().Standing(&x.record) != audit.CallerOver {
+	if r.refusalQuota().Standing(&r.Record) != audit.CallerOver {
 		return refusal
 	}
 	return wire.Refuse(http.StatusTooManyRequests, "too many of this caller's requests are being refused; slow down. This one: %s", refusal.Message).Retryable()
@@ -82,49 +112,57 @@ func (x *exchange) limitRefusal(refusal *wire.Refusal) *wire.Refusal {
 // countsAsRefusal reports whether Gatehouse's own answer with this code draws
 // on a quota. Once a tenant's rate has admitted a request, an outage does not,
 // nor does what the apiserver itself would say about an object or a version.
-func (x *exchange) countsAsRefusal(code int) bool {
+func (r *recorder) countsAsRefusal(code int) bool {
 	ordinary := code == http.StatusNotFound || code == http.StatusConflict || code == http.StatusGone || code >= statusClientLeft
-	return len(x.charges) == 0 || !ordinary
+	return !r.account.charged() || !ordinary
 }
 
-func (x *exchange) refusalQuota() *audit.Quota {
+func (r *recorder) refusalQuota() *audit.Quota {
 	switch {
-	case x.record.Anonymous():
-		return x.proxy.quotas.strangers
-	case x.record.Begun():
-		return x.proxy.quotas.writes
+	case r.Anonymous():
+		return r.quotas.strangers
+	case r.Begun():
+		return r.quotas.writes
 	}
-	return x.proxy.quotas.callers
+	return r.quotas.callers
 }
 
-// finishRecord queues the request's last record, or counts the request instead.
-func (x *exchange) finishRecord() {
-	record := &x.record
-	if len(x.charges) == 0 {
-		record.URI, record.Verb, record.Object = truncate(record.URI), truncate(record.Verb), truncateRef(record.Object)
+// finish queues the request's last record, or counts the request instead.
+func (r *recorder) finish(panicked bool) {
+	const why = "the handler panicked"
+	switch {
+	case panicked && r.Code == 0:
+		r.Code, r.Refusal = http.StatusInternalServerError, why
+	case panicked:
+		r.cutShort(why)
+	case r.Code == 0:
+		r.Code = statusClientLeft
 	}
-	unserved := record.Refusal != "" || record.Code == statusClientLeft
-	if unserved && x.countsAsRefusal(record.Code) {
-		x.finishRefusal()
+	if !r.account.charged() {
+		r.URI, r.Verb, r.Object = truncate(r.URI), truncate(r.Verb), truncateRef(r.Object)
+	}
+	unserved := r.Refusal != "" || r.Code == statusClientLeft
+	if unserved && r.countsAsRefusal(r.Code) {
+		r.finishRefusal()
 		return
 	}
-	record.Finish()
-	if x.answerQuota != nil {
-		x.answerQuota.Charge(record)
+	r.Finish()
+	if r.answerQuota != nil {
+		r.answerQuota.Charge(&r.Record)
 	}
-	x.chargeLongRecord()
+	r.account.chargeLongRecord(r.Size())
 }
 
-func (x *exchange) finishRefusal() {
-	quota := x.refusalQuota()
-	standing := quota.Standing(&x.record)
-	if standing == audit.Within || x.record.Begun() {
-		x.record.Finish()
+func (r *recorder) finishRefusal() {
+	quota := r.refusalQuota()
+	standing := quota.Standing(&r.Record)
+	if standing == audit.Within || r.Begun() {
+		r.Finish()
 	} else {
-		x.record.Count()
+		r.Count()
 	}
-	if standing != audit.CallerOver || x.record.Begun() {
-		quota.Charge(&x.record)
+	if standing != audit.CallerOver || r.Begun() {
+		quota.Charge(&r.Record)
 	}
 }
 

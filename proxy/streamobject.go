@@ -47,7 +47,7 @@ func (s *stream) checkObjectUntilClosed() {
 	defer ticker.Stop()
 	for {
 		select {
-		case <-s.x.ctx.Done():
+		case <-s.ctx.Done():
 			return
 		case <-s.ruleGone:
 		case <-ticker.C:
@@ -58,11 +58,11 @@ func (s *stream) checkObjectUntilClosed() {
 
 // checkObject judges the object as it would for a new request.
 func (s *stream) checkObject() {
-	d := s.decide(s.x.proxy.publisher.snapshot(), time.Now())
+	d := s.decide(s.proxy.publisher.snapshot(), time.Now())
 	if d.Verdict != authz.Allow || d.Unconditional() {
 		return // checkGrant settles these
 	}
-	ctx, cancel := context.WithTimeout(s.x.ctx, objectTimeout)
+	ctx, cancel := context.WithTimeout(s.ctx, objectTimeout)
 	defer cancel()
 	option, err := s.parent.Admit(ctx, d.Options)
 	s.parent.Release()

@@ -105,7 +105,9 @@ func (p *Proxy) Drain(ctx context.Context) {
 	for open := p.streams.list(); len(open) > 0; open = p.streams.list() {
 		ended := 0
 		for _, s := range open {
-			if s.x.ctx.Err() == nil && (ctx.Err() != nil || (s.isWatch() && ended < batch)) {
+			inBatch := s.request.isWatch() && ended < batch
+			due := inBatch || ctx.Err() != nil
+			if due && s.ctx.Err() == nil {
 				s.end(why)
 				ended++
 			}

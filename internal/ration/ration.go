@@ -41,7 +41,12 @@ func (l *Limiter) Wait(key string) time.Duration {
 }
 
 // Charge takes a token for key, into debt if need be.
-func (l *Limiter) Charge(key string) {
+func (l *Limiter) Charge(key string) { l.bucket(key).Reserve() }
+
+// Allow takes a token for key if it has one, and reports whether it did.
+func (l *Limiter) Allow(key string) bool { return l.bucket(key).Allow() }
+
+func (l *Limiter) bucket(key string) *rate.Limiter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	sum := digest.Of(key)
@@ -50,7 +55,7 @@ func (l *Limiter) Charge(key string) {
 		bucket = rate.NewLimiter(rate.Every(l.every), l.burst)
 		l.buckets.Add(sum, bucket)
 	}
-	bucket.Reserve()
+	return bucket
 }
 
 // NetworkOf returns a key for an address, to which a user can be appended.

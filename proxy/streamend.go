@@ -1,0 +1,110 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"gatehouse.dev/gatehouse/proxy/internal/merge"
+	"gatehouse.dev/gatehouse/proxy/internal/wire"
+)
+
+// lastWriteTimeout is how long an ended stream may take to write its last bytes.
+const lastWriteTimeout = time.Second
+
+// runAgain is the remedy for a stream whose caller may well still have access.
+const runAgain = "run the command again"
+
+// ending is why Gatehouse ended a stream. It goes into the audit record.
+type ending struct {
+	reason string
+	// code and remedy are for a person, and may be unset.
+	code   int
+	remedy string
+	// cause is merge.ErrSlicesChanged if the client has to list again.
+	cause error
+}
+
+func (e *ending) Error() string { return e.reason }
+
+func (e *ending) Unwrap() error { return e.cause }
+
+// endingOf returns why Gatehouse ended the stream of this context, or nil.
+func endingOf(ctx context.Context) *ending {
+	ended, _ := errors.AsType[*ending](context.Cause(ctx))
+	return ended
+}
+
+func accessEnded(reason string) *ending { return &ending{reason: reason, code: http.StatusForbidden} }
+
+func credentialEnded(reason, remedy string) *ending {
+	return &ending{reason: reason, code: http.StatusUnauthorized, remedy: remedy}
+}
+
+func grantsChanged() *ending {
+	return &ending{reason: "grants changed", code: http.StatusGone, remedy: runAgain, cause: merge.ErrSlicesChanged}
+}
+
+func (s *stream) end(why *ending) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed || s.ctx.Err() != nil {
+		return
+	}
+	// The client may be gone before it can be told, or be on a stream that
+	// cannot tell it, and must not resume with the objects that it has.
+	if errors.Is(why, merge.ErrSlicesChanged) {
+		if read, err := narrowedRead(s.sender, s.decision, s.account, nil); err == nil {
+			s.sender.backend.positions.Forget(read)
+		}
+	}
+	s.cancel(why)
+	// A client that has stopped reading must not keep the handler waiting.
+	setWriteDeadline(s.client, time.Now().Add(lastWriteTimeout))
+	// Nor must one that has stopped sending: a transport waits for its read.
+	if s.request.uploads() {
+		setReadDeadline(s.client, time.Now())
+	}
+}
+
+// tellWhy gives a person the reason that a watch or a log has ended. Only the
+// commands of kubectl that do not resume are told. An informer would answer an
+// error by listing everything again, and a log shipper would store the line.
+func (w *response) tellWhy(ended *ending, d *decision) {
+	if w.record.Code != http.StatusOK {
+		return
+	}
+	// The header holds the program's name, which may be another's, and its command.
+	_, command, _ := strings.Cut(w.request.in.Header.Get("Kubectl-Command"), " ")
+	isJSON := wire.MediaType(w.Header().Get("Content-Type")) == wire.JSON
+	hasBeenTold := len(d.Slices) > 0 && errors.Is(ended, merge.ErrSlicesChanged)
+	switch {
+	case w.request.Subresource == "log" && command == "logs":
+		_, _ = fmt.Fprintf(w, "\n%s\n", ended.notice("log"))
+	case w.request.isWatch() && (command == "get" || command == "events") && isJSON && !hasBeenTold:
+		status, _ := json.Marshal(wire.Refuse(ended.status(), "%s", ended.notice("watch")).Status()) // a Status always encodes
+		_ = json.NewEncoder(w).Encode(metav1.WatchEvent{Type: string(watch.Error), Object: runtime.RawExtension{Raw: status}})
+	default:
+		return
+	}
+	_ = w.FlushError() // the client may have left
+}
+
+func (e *ending) notice(what string) string {
+	notice := "Gatehouse ended this " + what + ": " + e.reason
+	if e.remedy != "" {
+		notice += "; " + e.remedy
+	}
+	return notice
+}
+
+func (e *ending) status() int { return cmp.Or(e.code, http.StatusServiceUnavailable) }
