@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/internal/claimname"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
+	"gatehouse.dev/gatehouse/internal/httpsurl"
 	"gatehouse.dev/gatehouse/internal/openid"
 )
 
@@ -52,10 +54,10 @@ type Issuer struct {
 
 // NewIssuer returns an Issuer without contacting it.
 func NewIssuer(options IssuerOptions) (*Issuer, error) {
-	if !openid.IsHTTPS(options.URL) {
+	if _, err := httpsurl.Parse(options.URL); err != nil {
 		return nil, fmt.Errorf("issuer %q is not an https:// address; give the iss claim of its tokens", options.URL)
 	}
-	if options.DiscoveryURL != "" && !openid.IsHTTPS(options.DiscoveryURL) {
+	if _, err := httpsurl.Parse(options.DiscoveryURL); err != nil && options.DiscoveryURL != "" {
 		return nil, errors.New("the discovery document's address is not an https:// URL; correct it, or leave it out")
 	}
 	if len(options.Audiences) == 0 || slices.Contains(options.Audiences, "") {
@@ -63,10 +65,10 @@ func NewIssuer(options IssuerOptions) (*Issuer, error) {
 	}
 	options.Audiences = slices.Clone(options.Audiences)
 	options.RequiredClaims = maps.Clone(options.RequiredClaims)
-	options.UsernameClaim = claimname.Key(cmp.Or(options.UsernameClaim, "sub"))
-	options.GroupsClaim = claimname.Key(cmp.Or(options.GroupsClaim, "groups"))
+	options.UsernameClaim = claimname.Key(cmp.Or(options.UsernameClaim, defaults.UsernameClaim))
+	options.GroupsClaim = claimname.Key(cmp.Or(options.GroupsClaim, defaults.GroupsClaim))
 	if options.KeyRefresh <= 0 {
-		options.KeyRefresh = 5 * time.Minute
+		options.KeyRefresh = defaults.KeyRefresh
 	}
 	keys := openid.NewKeyRing(openid.KeyRingOptions{
 		Source:  options.Source,

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 )
 
 // The default limits are far above what a busy controller needs.
@@ -217,7 +218,7 @@ func (c *compiler) grant(t *tenant, p *profile, spec *TenantSpec) *Grant {
 	if p == nil {
 		g.rules = []*rule{passthroughRule()}
 	} else {
-		g.upstream = Upstream{User: tenantUser(t), Groups: []string{tenantUser(t) + ":" + p.name, profileGroup(p)}}
+		g.upstream = Upstream{User: rbacname.TenantUser(t.name), Groups: []string{rbacname.GrantGroup(t.name, p.name), rbacname.ProfileGroup(p.name)}}
 		before := len(c.problems)
 		values := p.params.bind(spec.Params, false, c.paramReporter(t, spec, "profile", p.name))
 		for _, written := range p.rules {
@@ -239,9 +240,6 @@ func (c *compiler) grant(t *tenant, p *profile, spec *TenantSpec) *Grant {
 	g.rules = append(g.rules, namespaceRules(t, p)...)
 	return g
 }
-
-func tenantUser(t *tenant) string    { return ReservedPrefix + "tenant:" + t.name }
-func profileGroup(p *profile) string { return ReservedPrefix + "profile:" + p.name }
 
 func (c *compiler) keepOutOfState(at Position, t *tenant, namespaces set) {
 	for _, state := range c.policy.stateNamespaces {

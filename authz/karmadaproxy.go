@@ -46,7 +46,7 @@ func (m *manifests) karmadaProxy(grants []*Grant) {
 	for _, name := range newSet(groups) {
 		subjects = append(subjects, group(name))
 	}
-	m.boundRole("", "karmada-proxy", []rbacv1.PolicyRule{rule}, subjects...)
+	m.boundRole("", m.instance.KarmadaProxy(), []rbacv1.PolicyRule{rule}, subjects...)
 }
 
 // namesKarmada keeps Karmada's binding out of installations that have no use for it.

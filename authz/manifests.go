@@ -12,11 +12,14 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"gatehouse.dev/gatehouse/internal/config/defaults"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 )
 
 const (
 	// InstanceLabel marks every generated object with its installation, for pruning.
-	InstanceLabel = "gatehouse.dev/instance"
+	InstanceLabel = rbacname.InstanceLabel
 	// DigestAnnotation, on the ClusterRole of Gatehouse's own credential, is a
 	// digest of all roles and of every binding but those of that credential.
 	// The credential may read ClusterRoles, so it can tell when they are stale.
@@ -47,11 +50,11 @@ type ManifestOptions struct {
 // Manifests returns the RBAC and flow control that back the policy upstream,
 // each role before its binding. It needs no cluster.
 func (p *Policy) Manifests(options ManifestOptions) []Object {
-	m := &manifests{instance: cmp.Or(options.Instance, "gatehouse")}
-	own := m.role("", "proxy", p.credentialRules(options.TokenReviews))
+	m := &manifests{instance: rbacname.Instance(cmp.Or(options.Instance, defaults.Instance))}
+	own := m.role("", m.instance.Proxy(), p.credentialRules(options.TokenReviews))
 	if state := options.StateNamespace; state != "" {
 		verbs := []string{"get", "list", "watch", "create", "update", "delete"}
-		m.role(state, "state", []rbacv1.PolicyRule{
+		m.role(state, m.instance.State(), []rbacv1.PolicyRule{
 			{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: verbs},
 			{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: verbs},
 		})
@@ -68,25 +71,25 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 	if len(readers) > 0 {
 		// Gatehouse asks, as the tenant, whether an API is aggregated before it
 		// trusts a dry run there. Callers themselves are refused this.
-		m.boundRole("", "apiservices", []rbacv1.PolicyRule{
+		m.boundRole("", m.instance.APIServices(), []rbacv1.PolicyRule{
 			{APIGroups: []string{"apiregistration.k8s.io"}, Resources: []string{"apiservices"}, Verbs: []string{"get"}},
 		}, readers...)
 	}
 	queued := slices.Clone(groups)
 	if role := p.watcherRole; role != "" {
-		m.bind("", "watcher:clusterrole:"+role, "ClusterRole", role, user(WatcherUser))
+		m.bind("", m.instance.Watcher(role), "ClusterRole", role, user(WatcherUser))
 		queued = append(queued, user(WatcherUser))
 	}
 	if len(queued) > 0 {
-		m.flowControl(queued, cmp.Or(options.ConcurrencyShares, 100))
+		m.flowControl(queued, cmp.Or(options.ConcurrencyShares, defaults.ConcurrencyShares))
 	}
 
 	digest := sha256.New()
 	mustBeValid(json.NewEncoder(digest).Encode(m.objects))
 	own.SetAnnotations(map[string]string{DigestAnnotation: hex.EncodeToString(digest.Sum(nil))})
-	m.bind("", "proxy", "ClusterRole", own.GetName(), options.Subject)
+	m.bind("", own.GetName(), "ClusterRole", own.GetName(), options.Subject)
 	if state := options.StateNamespace; state != "" {
-		m.bind(state, "state", "Role", m.instance+":state", options.Subject)
+		m.bind(state, m.instance.State(), "Role", m.instance.State(), options.Subject)
 	}
 	return m.objects
 }
@@ -106,7 +109,7 @@ func (p *Policy) Namespaces() []string {
 }
 
 type manifests struct {
-	instance string
+	instance rbacname.Instance
 	objects  []Object
 }
 
@@ -137,8 +140,8 @@ func (m *manifests) profiles(grants []*Grant) []rbacv1.Subject {
 				rules = append(rules, r.sharedRules()...)
 			}
 		}
-		groups = append(groups, group(profileGroup(p)))
-		m.boundRole("", "profile:"+p.name, rules, groups[len(groups)-1])
+		groups = append(groups, group(rbacname.ProfileGroup(p.name)))
+		m.boundRole("", m.instance.Profile(p.name), rules, groups[len(groups)-1])
 	}
 	return groups
 }
@@ -149,16 +152,14 @@ func (m *manifests) grant(g *Grant) {
 	if g.profile == nil {
 		return
 	}
-	t, subject := g.tenant, group(g.upstream.Groups[0])
-	name := "tenant:" + t.name + ":" + g.profile.name
+	t, subject := g.tenant, group(rbacname.GrantGroup(g.Tenant(), g.Profile()))
 	own := t.namespaces
 	if t.wide {
 		own = set{""}
 	}
 	if role := g.profile.clusterRole; role != "" {
 		for _, namespace := range own {
-			// A binding's roleRef cannot change, so its name changes instead.
-			m.bind(namespace, name+":clusterrole:"+role, "ClusterRole", role, subject)
+			m.bind(namespace, m.instance.GrantOfRole(t.name, g.profile.name, role), "ClusterRole", role, subject)
 		}
 		return
 	}
@@ -174,7 +175,7 @@ func (m *manifests) grant(g *Grant) {
 		}
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(rules)) {
-		m.boundRole(namespace, name, rules[namespace], subject)
+		m.boundRole(namespace, m.instance.Grant(t.name, g.profile.name), rules[namespace], subject)
 	}
 }
 
@@ -202,17 +203,13 @@ func (m *manifests) bind(namespace, name, kind, role string, subjects ...rbacv1.
 }
 
 func (m *manifests) meta(namespace, name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{
-		Namespace: namespace, Name: m.instance + ":" + name,
-		Labels: map[string]string{InstanceLabel: m.instance, "app.kubernetes.io/managed-by": "gatehouse"},
-	}
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: m.instance.Labels()}
 }
 
 // flowControl gives tenants a priority level of their own, with a fair queue
 // for each, so that they starve neither each other nor the cluster's controllers.
 func (m *manifests) flowControl(subjects []rbacv1.Subject, shares int32) {
-	meta := m.meta("", "")
-	meta.Name = m.instance + "-tenants"
+	meta := m.meta("", m.instance.FlowControl())
 	version := flowcontrolv1.SchemeGroupVersion.String()
 	everything := []string{all}
 	rule := flowcontrolv1.PolicyRulesWithSubjects{

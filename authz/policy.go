@@ -8,10 +8,11 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 )
 
 // ReservedPrefix starts every user and group that Gatehouse makes up.
-const ReservedPrefix = "gatehouse:"
+const ReservedPrefix = rbacname.ReservedPrefix
 
 // UserExtra is the extra under which the apiserver learns the real caller.
 const UserExtra = "gatehouse.dev/user"

@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +20,8 @@ import (
 	"github.com/caddyserver/certmagic"
 	"github.com/mholt/acmez/v3/acme"
 	"go.uber.org/zap"
+
+	"gatehouse.dev/gatehouse/internal/httpsurl"
 )
 
 // ACMEProtocol must be among the NextProtos of a listener that answers
@@ -114,8 +115,8 @@ func NewACME(options ACMEOptions) (*ACME, error) {
 }
 
 func (o *ACMEOptions) normalize() error {
-	if directory, err := url.Parse(o.Directory); err != nil || directory.Scheme != "https" || directory.Host == "" {
-		return errors.New("the directory is not an https:// URL; give the one that the CA publishes")
+	if _, err := httpsurl.Parse(o.Directory); err != nil {
+		return fmt.Errorf("the directory %w", err)
 	}
 	if len(o.Names) == 0 {
 		return errors.New("the certificate has no name; give the DNS name that clients use")

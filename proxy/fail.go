@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -74,7 +74,7 @@ func (w *response) explainForbidden(answer *wire.Answer) {
 		return
 	}
 	text := bytes.ReplaceAll(answer.Body, []byte(`\"`), []byte(`"`))
-	if bytes.Contains(text, []byte(`" cannot impersonate `)) || bytes.Contains(text, []byte(`User "`+authz.ReservedPrefix+"tenant:")) {
+	if bytes.Contains(text, []byte(`" cannot impersonate `)) || bytes.Contains(text, []byte(`User "`+rbacname.TenantPrefix)) {
 		answer.Header.Add("Warning", `299 - "Gatehouse allows this, but the apiserver's RBAC does not; an administrator can run gatehouse apply"`)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -61,14 +62,14 @@ func TestAMergedListCountsInEveryTenantThatItReads(t *testing.T) {
 }
 
 func TestOneCallersBodiesLeaveRoomForOthers(t *testing.T) {
-	for name, declared := range map[string]int64{"with a length": defaultBodyBytes, "in chunks": -1} {
+	for name, declared := range map[string]int64{"with a length": defaults.BodyBytes, "in chunks": -1} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r *rig) {
 				shared := tenant("a", "alice")
 				shared.Spec.Members = append(shared.Spec.Members, authz.Member{Source: "corp", User: "carol", Profile: "cluster-admin"})
 				r.callers["carol"] = &authn.Identity{Source: "corp", User: "carol"}
 				r.configure(shared, tenant("b", "bob"))
-				body := strings.Repeat("x", defaultBodyBytes)
+				body := strings.Repeat("x", defaults.BodyBytes)
 				stalled, release := io.Pipe()
 				var refused *call
 				var held []*call

@@ -17,6 +17,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
 )
 
 const pods = "/api/v1/namespaces/a/pods"
@@ -209,8 +210,8 @@ func TestOneTenantsLimitsLeaveAnotherAlone(t *testing.T) {
 
 func TestBodiesPastTheLimitAreRefusedExceptToAPod(t *testing.T) {
 	withRig(t, func(r *rig) {
-		most := strings.Repeat("x", defaultBodyBytes)
-		for _, declared := range []int64{defaultBodyBytes + 1, -1} {
+		most := strings.Repeat("x", defaults.BodyBytes)
+		for _, declared := range []int64{defaults.BodyBytes + 1, -1} {
 			req := r.request("alice", http.MethodPost, pods, most+"x")
 			req.ContentLength = declared
 			r.want(r.start(req), http.StatusRequestEntityTooLarge, `"RequestEntityTooLarge"`)

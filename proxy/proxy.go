@@ -20,13 +20,8 @@ import (
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/audit"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/proxy/internal/checked"
-)
-
-const (
-	defaultBodyBytes             = 3 << 20
-	defaultBodyTimeout           = time.Minute
-	defaultAuthFailuresPerMinute = 600
 )
 
 // Options are what a Proxy keeps for its whole life.
@@ -117,9 +112,9 @@ func New(options Options) (*Proxy, error) {
 // open streams by them.
 func (p *Proxy) Configure(settings Settings) {
 	settings.PathPrefix = strings.TrimSuffix(settings.PathPrefix, "/")
-	settings.BodyBytes = cmp.Or(settings.BodyBytes, defaultBodyBytes)
-	settings.BodyTimeout = cmp.Or(settings.BodyTimeout, defaultBodyTimeout)
-	settings.AuthFailuresPerMinute = cmp.Or(settings.AuthFailuresPerMinute, defaultAuthFailuresPerMinute)
+	settings.BodyBytes = cmp.Or(settings.BodyBytes, defaults.BodyBytes)
+	settings.BodyTimeout = cmp.Or(settings.BodyTimeout, defaults.BodyTimeout)
+	settings.AuthFailuresPerMinute = cmp.Or(settings.AuthFailuresPerMinute, defaults.AuthFailuresPerMinute)
 	if len(settings.ContinueKey) == 0 {
 		settings.ContinueKey = p.continueKey
 	}

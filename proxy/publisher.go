@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/ration"
 )
@@ -35,7 +36,7 @@ type publisher struct {
 // newPublisher starts with a snapshot that admits nobody.
 func newPublisher(cluster *cluster.Cluster) *publisher {
 	p := &publisher{cluster: cluster}
-	p.current.Store(&snapshot{Settings: Settings{Authenticator: authn.Chain{}, BodyTimeout: defaultBodyTimeout}})
+	p.current.Store(&snapshot{Settings: Settings{Authenticator: authn.Chain{}, BodyTimeout: defaults.BodyTimeout}})
 	return p
 }
 

@@ -19,9 +19,9 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
-	"gatehouse.dev/gatehouse/internal/kube/manifest"
 	"gatehouse.dev/gatehouse/internal/state"
 )
 
@@ -156,7 +156,7 @@ func (a *administrator) chooseIdentity(cmd *cobra.Command, names config.RBAC, by
 			fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s takes the place of %s, which loses its access\n", now, was)
 		default:
 			return names, fmt.Errorf("the instance %s is bound to %s, which would lose its access to %s; choose one with `gatehouse apply --user` or `--service-account`, and make the Gateway's rbac keys agree",
-				cmp.Or(names.Instance, manifest.DefaultName), was, now)
+				cmp.Or(names.Instance, defaults.Instance), was, now)
 		}
 	}
 	return names, nil

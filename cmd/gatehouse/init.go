@@ -18,6 +18,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/files/atomicfile"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
@@ -54,7 +55,7 @@ changed: its RBAC is applied, and the flags that would shape a new one are not.`
 	cmd.Flags().StringVar(&o.credential, "credential", "", "`kind` of Gatehouse's credential: cert, or serviceaccount where the cluster signs none (default: as configured, or cert)")
 	cmd.Flags().DurationVar(&o.wait, "wait", time.Minute, "how long to wait for the cluster to issue it")
 	flags, s := o.starterFlags, &o.starter
-	flags.StringVar(&s.RBAC.Instance, "instance", manifest.DefaultName, "`name` of this installation in the cluster, and of its credential")
+	flags.StringVar(&s.RBAC.Instance, "instance", defaults.Instance, "`name` of this installation in the cluster, and of its credential")
 	flags.StringVar(&s.PublicURL, "public-url", "", "the `URL` that clients use")
 	flags.StringVar(&s.Listen, "listen", "", "`address` to serve on (default: the port of --public-url, or 127.0.0.1:8443)")
 	flags.StringVar(&s.AdminListen, "admin-listen", "", "`address` for health checks and metrics")
@@ -67,8 +68,8 @@ changed: its RBAC is applied, and the flags that would shape a new one are not.`
 	flags.StringVar(&s.Issuer, "oidc-issuer", "", "`URL` of an OpenID Connect issuer to sign in with")
 	flags.StringVar(&s.ClientID, "oidc-client-id", "gatehouse", "`ID` of the public client there, which is also the tokens' audience")
 	flags.StringVar(&s.IssuerCAFile, "oidc-ca-file", "", "PEM `file` of the issuer's CA (default: the system's)")
-	flags.StringVar(&s.UsernameClaim, "oidc-username-claim", "sub", "the `claim` that names the user")
-	flags.StringVar(&s.GroupsClaim, "oidc-groups-claim", "groups", "the `claim` that lists the groups")
+	flags.StringVar(&s.UsernameClaim, "oidc-username-claim", defaults.UsernameClaim, "the `claim` that names the user")
+	flags.StringVar(&s.GroupsClaim, "oidc-groups-claim", defaults.GroupsClaim, "the `claim` that lists the groups")
 	flags.StringSliceVar(&s.Scopes, "oidc-scopes", nil, "the `scopes` to ask for at login (default: those of openid, email, groups and offline_access that the issuer lists)")
 	cmd.Flags().AddFlagSet(flags)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return o.run(cmd) }
@@ -236,7 +237,7 @@ func (o *initOptions) newConfiguration(cmd *cobra.Command) (_ []byte, err error)
 			}
 		}
 	}
-	s.StateDir, s.AuditPath, s.Group = cmp.Or(s.StateDir, "state"), cmp.Or(s.AuditPath, "audit.log"), cmp.Or(s.Group, s.Tenant)
+	s.StateDir, s.AuditPath, s.Group = cmp.Or(s.StateDir, defaults.StateDir), cmp.Or(s.AuditPath, "audit.log"), cmp.Or(s.Group, s.Tenant)
 	if len(s.Namespaces) == 0 {
 		s.Namespaces = []string{s.Tenant}
 	}
@@ -267,7 +268,7 @@ func defaultScopes(cmd *cobra.Command, issuer *config.OIDC) []string {
 func listenFor(publicURL string) string {
 	u, err := url.Parse(publicURL)
 	if err != nil || u.Hostname() == "" {
-		return "127.0.0.1:8443"
+		return defaults.Listen
 	}
 	host := ""
 	if net.ParseIP(u.Hostname()).IsLoopback() {

@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
+	"gatehouse.dev/gatehouse/internal/httpsurl"
 )
 
 const requestTimeout = 30 * time.Second
@@ -67,17 +68,12 @@ func ParseURL(address string) (string, error) {
 	if !strings.Contains(address, "://") {
 		address = "https://" + address
 	}
-	// The address is never quoted: it may hold a password.
-	parsed, err := url.Parse(address)
-	switch {
-	case err != nil || parsed.Hostname() == "":
-		return "", errors.New("the address is not a URL; give one such as https://k8s.example.com")
-	case parsed.Scheme != "https":
-		return "", fmt.Errorf("the address uses %s; give an https:// address", parsed.Scheme)
-	case parsed.User != nil:
-		return "", errors.New("the address holds a user name or password; remove it, and use --user")
-	case parsed.RawQuery != "" || parsed.Fragment != "":
-		return "", errors.New("the address has a query or a fragment; remove it")
+	parsed, err := httpsurl.ParseBase(address)
+	if errors.Is(err, httpsurl.ErrUser) {
+		return "", fmt.Errorf("the address %w, and use --user", err)
+	}
+	if err != nil {
+		return "", fmt.Errorf("the address %w", err)
 	}
 	host := strings.TrimSuffix(strings.ToLower(parsed.Host), ":443")
 	return "https://" + host + strings.TrimRight(parsed.EscapedPath(), "/"), nil

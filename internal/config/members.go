@@ -6,18 +6,16 @@ import (
 	"strings"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/document"
 )
-
-// DefaultUpstreamUser is the name of Gatehouse's credential if rbac gives none.
-const DefaultUpstreamUser = "gatehouse"
 
 // upstreamUser returns "" for a ServiceAccount, whose name is reserved anyway.
 func (r RBAC) upstreamUser() string {
 	if r.ServiceAccount != "" {
 		return ""
 	}
-	return cmp.Or(r.User, DefaultUpstreamUser)
+	return cmp.Or(r.User, defaults.UpstreamUser)
 }
 
 // unmatchedMembers warns of members that ask for what their source never gives.

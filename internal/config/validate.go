@@ -16,7 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/httpsurl"
 )
 
 const maxConcurrencyShares = 10000
@@ -47,7 +49,7 @@ func (g *Gateway) complete() document.Problems {
 	if err := s.RBAC.Validate(); err != nil {
 		c.Addf(s.RBAC.Position, "rbac: %v", err)
 	}
-	positive(&c, s.RBAC.Position, "concurrencyShares", &s.RBAC.ConcurrencyShares, 100)
+	positive(&c, s.RBAC.Position, "concurrencyShares", &s.RBAC.ConcurrencyShares, defaults.ConcurrencyShares)
 	if s.RBAC.ConcurrencyShares > maxConcurrencyShares {
 		c.Addf(s.RBAC.Position.At("concurrencyShares"), "concurrencyShares would leave the cluster's own controllers no seats; use at most %d", maxConcurrencyShares)
 	}
@@ -67,18 +69,18 @@ func (g *Gateway) complete() document.Problems {
 	positive(&c, s.Credentials.Position, "tokenLifetime", &s.Credentials.TokenLifetime, 15*time.Minute)
 	positive(&c, s.Credentials.Position, "enrollmentLifetime", &s.Credentials.EnrollmentLifetime, 24*time.Hour)
 	l := &s.Limits
-	positive(&c, l.Position, "bodyBytes", &l.BodyBytes, 3<<20)
+	positive(&c, l.Position, "bodyBytes", &l.BodyBytes, defaults.BodyBytes)
 	positive(&c, l.Position, "connections", &l.Connections, 20000)
 	positive(&c, l.Position, "streamsPerConnection", &l.StreamsPerConnection, 250)
 	positive(&c, l.Position, "headerTimeout", &l.HeaderTimeout, 10*time.Second)
-	positive(&c, l.Position, "bodyTimeout", &l.BodyTimeout, time.Minute)
-	positive(&c, l.Position, "authFailuresPerMinute", &l.AuthFailuresPerMinute, 600)
+	positive(&c, l.Position, "bodyTimeout", &l.BodyTimeout, defaults.BodyTimeout)
+	positive(&c, l.Position, "authFailuresPerMinute", &l.AuthFailuresPerMinute, defaults.AuthFailuresPerMinute)
 	return c.Problems
 }
 
 func (c *checker) addresses(s *GatewaySpec) {
 	if s.Listen == "" {
-		s.Listen = "127.0.0.1:8443"
+		s.Listen = defaults.Listen
 	}
 	c.address(s.Position, "listen", s.Listen)
 	c.address(s.Position, "adminListen", s.AdminListen)
@@ -179,7 +181,7 @@ func (c *checker) state(s *State) {
 	case s.Namespace != "" && len(validation.IsDNS1123Label(s.Namespace)) > 0:
 		c.Addf(s.Position.At("namespace"), "%q is not a namespace's name; use lower-case letters, digits and dashes", s.Namespace)
 	case s.Namespace == "" && s.Dir == "":
-		s.Dir = "state"
+		s.Dir = defaults.StateDir
 	}
 	c.path(s.Position, &s.Dir)
 	c.path(s.Position, &s.Kubeconfig)
@@ -230,21 +232,13 @@ func (c *checker) address(at document.Position, key, address string) {
 	}
 }
 
-// httpsURL returns the URL if it is acceptable. Its messages do not quote the
-// URL, which may hold a password.
-func (c *checker) httpsURL(at document.Position, what, raw string) *url.URL {
-	u, err := url.Parse(raw)
-	switch {
-	case err == nil && u.Scheme == "http":
-		c.Addf(at, "%s uses http, and Gatehouse allows no plaintext hop; give an https:// address", what)
-	case err != nil || u.Scheme != "https" || u.Hostname() == "":
-		c.Addf(at, "%s is not a URL; give an https:// address", what)
-	case u.User != nil || strings.ContainsAny(raw, "?#"):
-		c.Addf(at, "%s has a user, a query or a fragment; keep only the host, the port and the path", what)
-	default:
-		return u
+// httpsURL returns the URL if it is acceptable.
+func (c *checker) httpsURL(at document.Position, what, address string) *url.URL {
+	u, err := httpsurl.ParseBase(address)
+	if err != nil {
+		c.Addf(at, "%s %v", what, err)
 	}
-	return nil
+	return u
 }
 
 // positive gives a key that was left out its default. A written zero is

@@ -1,11 +1,12 @@
 package config
 
 import (
+	"cmp"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
@@ -80,13 +81,9 @@ func (c *checker) oidc(o *OIDC) {
 	}
 	c.required(o.Position, "audiences", len(o.Audiences) > 0, "the tokens' aud claim, which is usually the client ID")
 	c.path(o.Position, &o.CAFile)
-	if o.UsernameClaim == "" {
-		o.UsernameClaim = "sub"
-	}
-	if o.GroupsClaim == "" {
-		o.GroupsClaim = "groups"
-	}
-	positive(c, o.Position, "keyRefresh", &o.KeyRefresh, 5*time.Minute)
+	o.UsernameClaim = cmp.Or(o.UsernameClaim, defaults.UsernameClaim)
+	o.GroupsClaim = cmp.Or(o.GroupsClaim, defaults.GroupsClaim)
+	positive(c, o.Position, "keyRefresh", &o.KeyRefresh, defaults.KeyRefresh)
 	if o.Login != nil {
 		c.login(o.Login)
 	}

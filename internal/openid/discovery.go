@@ -10,9 +10,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
+
+	"gatehouse.dev/gatehouse/internal/httpsurl"
 )
 
 const (
@@ -69,7 +70,7 @@ func (i Issuer) Discover(ctx context.Context) (Metadata, error) {
 		}
 		return Metadata{}, fmt.Errorf("expected issuer %q, but its discovery document says %.200q; %s", i.URL, metadata.Issuer, remedy)
 	}
-	if !IsHTTPS(metadata.KeysURL) {
+	if _, err := httpsurl.Parse(metadata.KeysURL); err != nil {
 		return Metadata{}, fmt.Errorf("the issuer's jwks_uri %.200q is not an https:// address; correct it at the issuer", metadata.KeysURL)
 	}
 	return metadata, nil
@@ -99,7 +100,7 @@ func (i Issuer) client() *http.Client {
 }
 
 func (i Issuer) get(ctx context.Context, address string) ([]byte, error) {
-	if !IsHTTPS(address) {
+	if _, err := httpsurl.Parse(address); err != nil {
 		return nil, fmt.Errorf("%.200q is not an https:// address; correct the issuer's address", address)
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -141,10 +142,4 @@ func remedyFor(err error) string {
 		return "if the issuer has a private CA, Gatehouse needs it in the source's oidc.caFile"
 	}
 	return "check the issuer's address, and HTTPS_PROXY if it lies behind a proxy"
-}
-
-// IsHTTPS reports whether address is an https:// URL without a user or password.
-func IsHTTPS(address string) bool {
-	u, err := url.Parse(address)
-	return err == nil && u.Scheme == "https" && u.Host != "" && u.User == nil
 }

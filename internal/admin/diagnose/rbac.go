@@ -17,6 +17,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 )
 
 const runApply = "run `gatehouse apply --kubeconfig ADMIN`"
@@ -107,10 +108,9 @@ func (d doctor) tryBindings(ctx context.Context, connection *rest.Config, cluste
 }
 
 func gives(ctx context.Context, connection *rest.Config, binding *rbacv1.RoleBinding, rule rbacv1.PolicyRule) (bool, error) {
-	// A tenant's group is its user followed by :PROFILE.
 	group := binding.Subjects[0].Name
 	asTenant := rest.CopyConfig(connection)
-	asTenant.Impersonate = rest.ImpersonationConfig{UserName: group[:strings.LastIndex(group, ":")], Groups: []string{group}}
+	asTenant.Impersonate = rest.ImpersonationConfig{UserName: rbacname.UserOfGrantGroup(group), Groups: []string{group}}
 	client, err := kube.ForConfig(asTenant)
 	if err != nil {
 		return false, err

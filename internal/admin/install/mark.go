@@ -6,6 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 	"gatehouse.dev/gatehouse/internal/state"
 )
 
@@ -21,10 +22,11 @@ func markObject(stateNamespace string) *object {
 // markRBAC lets Gatehouse's credential read and set that one Lease.
 func markRBAC(options authz.ManifestOptions) []authz.Object {
 	version := rbacv1.SchemeGroupVersion.String()
+	instance := rbacname.Instance(options.Instance)
 	meta := metav1.ObjectMeta{
 		Namespace: state.MarkNamespace,
-		Name:      options.Instance + ":state-mark",
-		Labels:    map[string]string{authz.InstanceLabel: options.Instance, "app.kubernetes.io/managed-by": "gatehouse"},
+		Name:      instance.StateMark(),
+		Labels:    instance.Labels(),
 	}
 	role := &rbacv1.Role{
 		TypeMeta:   metav1.TypeMeta{APIVersion: version, Kind: "Role"},

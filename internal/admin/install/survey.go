@@ -4,11 +4,11 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 )
 
 // Survey is a plan set beside what one cluster holds, so that a command can
@@ -37,7 +37,7 @@ func (p *Plan) Survey(ctx context.Context, client *kube.Client) (*Survey, error)
 	}
 	// The label alone could have been copied along with an object.
 	maps.DeleteFunc(unwanted, func(_ string, o *object) bool {
-		return !strings.HasPrefix(o.GetName(), p.instance+":") && o.GetName() != p.instance+"-tenants"
+		return !rbacname.Instance(p.instance).Owns(o.GetName())
 	})
 	return &Survey{plan: p, client: client, installed: installed, namespaces: namespaces, unwanted: unwanted}, nil
 }
@@ -50,8 +50,7 @@ func (s *Survey) Prunes() bool { return len(s.unwanted) > 0 }
 func (s *Survey) Tenants() (kept, removed []string) {
 	found := map[string]bool{}
 	for _, o := range s.installed {
-		if rest, ok := strings.CutPrefix(o.GetName(), s.plan.instance+":tenant:"); ok {
-			name, _, _ := strings.Cut(rest, ":")
+		if name, ok := rbacname.Instance(s.plan.instance).TenantOf(o.GetName()); ok {
 			found[name] = true
 		}
 	}
@@ -68,7 +67,7 @@ func (s *Survey) Tenants() (kept, removed []string) {
 // RemovesLastTenant reports whether the cluster has tenants, passthrough ones
 // included, and the configuration has none.
 func (s *Survey) RemovesLastTenant() bool {
-	sharedByAllTenants := "ClusterRole " + s.plan.instance + ":apiservices"
+	sharedByAllTenants := "ClusterRole " + rbacname.Instance(s.plan.instance).APIServices()
 	return len(s.plan.tenants) == 0 && s.installed[sharedByAllTenants] != nil
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
+	"gatehouse.dev/gatehouse/internal/httpsurl"
 	"gatehouse.dev/gatehouse/internal/openid"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
@@ -271,7 +272,7 @@ func oauthReason(code, description string) string {
 
 // requireHTTPS guards addresses that a person or a browser is sent to.
 func requireHTTPS(page string) error {
-	if parsed, err := url.Parse(page); err != nil || parsed.Scheme != "https" || parsed.Host == "" {
+	if _, err := httpsurl.Parse(page); err != nil {
 		return errors.New("the issuer's sign-in page is not an https:// address; tell its administrator")
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/files/textfile"
+	"gatehouse.dev/gatehouse/internal/httpsurl"
 )
 
 // Load parses a kubeconfig. Relative paths stay as they are written, so that
@@ -116,14 +117,9 @@ func Current(file *clientcmdapi.Config) (*rest.Config, error) {
 
 // ParseServer parses an apiserver's https:// address, which may carry a path.
 func ParseServer(server string) (*url.URL, error) {
-	address, err := url.Parse(server)
-	switch {
-	case err != nil:
-		return nil, errors.New("the server is not a URL; give an address such as https://10.0.0.1:6443")
-	case address.User != nil, address.RawQuery != "", address.Fragment != "":
-		return nil, fmt.Errorf("the server address for %s has a user, query or fragment; remove it", address.Host)
-	case address.Scheme != "https", address.Hostname() == "":
-		return nil, fmt.Errorf("the server %q is not an https:// address; give one such as https://10.0.0.1:6443", server)
+	address, err := httpsurl.ParseBase(server)
+	if err != nil {
+		return nil, fmt.Errorf("the server %w", err)
 	}
 	return address, nil
 }

@@ -68,7 +68,7 @@ func TestLoadLeavesPathsAsWritten(t *testing.T) {
 
 func TestUnusableKubeconfigsAreRefusedWithoutQuotingCredentials(t *testing.T) {
 	for _, c := range []struct{ old, new, want string }{
-		{"https://", "http://", "not an https:// address"},
+		{"https://", "http://", "the server uses http"},
 		{"https://", "", "https://"},
 		{"https://", "https://user:s3cret@", "has a user"},
 		{"certificate-authority: ca.crt", "insecure-skip-tls-verify: true", "insecure-skip-tls-verify is set"},

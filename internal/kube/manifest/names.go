@@ -9,15 +9,14 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/config/defaults"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 )
-
-// DefaultName is the instance, and the upstream user, where none is named.
-const DefaultName = "gatehouse"
 
 // Options describes the installation that a Gateway asks for.
 func Options(spec config.GatewaySpec) authz.ManifestOptions {
 	options := authz.ManifestOptions{
-		Instance:          cmp.Or(spec.RBAC.Instance, DefaultName),
+		Instance:          cmp.Or(spec.RBAC.Instance, defaults.Instance),
 		Subject:           Subject(spec.RBAC),
 		ConcurrencyShares: int32(spec.RBAC.ConcurrencyShares),
 		TokenReviews:      slices.ContainsFunc(spec.Sources, func(s config.Source) bool { return s.ServiceAccounts != nil }),
@@ -33,8 +32,10 @@ func Subject(names config.RBAC) rbacv1.Subject {
 	if namespace, name, ok := strings.Cut(names.ServiceAccount, "/"); ok {
 		return rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: name}
 	}
-	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: cmp.Or(names.User, DefaultName)}
+	return rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: cmp.Or(names.User, defaults.UpstreamUser)}
 }
 
 // OwnName is that of the ClusterRole, and its binding, for Gatehouse's credential.
-func OwnName(instance string) string { return cmp.Or(instance, DefaultName) + ":proxy" }
+func OwnName(instance string) string {
+	return rbacname.Instance(cmp.Or(instance, defaults.Instance)).Proxy()
+}
