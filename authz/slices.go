@@ -25,6 +25,8 @@ type Slice struct {
 	// Labels and Fields are selectors, empty for everything.
 	Labels string `json:"labelSelector,omitempty"`
 	Fields string `json:"fieldSelector,omitempty"`
+	// Name is the one name that Fields asks for, if it does.
+	Name string `json:"-"`
 	// Movable says that a change of labels can take an object from this slice to
 	// another. Their watches then report it as deleted and as added, in either order.
 	Movable bool `json:"-"`
@@ -150,6 +152,9 @@ func slicesIn(parts map[cell][]part, namespace string, names set, except []field
 		more, err := disjointSlices(unite(append(own, rest...)), namespace, terms)
 		if err != nil {
 			return nil, err
+		}
+		for i := range more {
+			more[i].Name = name
 		}
 		out = append(out, more...)
 	}

@@ -106,6 +106,9 @@ func sliceCounter(t *testing.T, all []Slice) func(*unstructured.Unstructured) in
 			t.Fatal(err)
 		}
 		byField[i] = fields.ParseSelectorOrDie(s.Fields)
+		if name, _ := byField[i].RequiresExactMatch("metadata.name"); name != s.Name {
+			t.Fatalf("a slice with the fields %q has the name %q", s.Fields, s.Name)
+		}
 	}
 	return func(pod *unstructured.Unstructured) (count int) {
 		own, named := labels.Set(pod.GetLabels()), fields.Set{"metadata.namespace": pod.GetNamespace(), "metadata.name": pod.GetName()}

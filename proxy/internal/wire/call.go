@@ -150,9 +150,9 @@ func SliceCall(req *authz.Request, slice *authz.Slice, query url.Values, accept 
 	query = maps.Clone(query)
 	// Of two names RBAC would judge whichever sorts first, so the same empty
 	// answer is asked for by the slice's name alone.
-	if own, named := exactName(slice.Fields); named {
-		if asked, named := exactName(query.Get("fieldSelector")); named && asked != own {
-			query.Set("fieldSelector", fields.OneTermNotEqualSelector("metadata.name", own).String())
+	if slice.Name != "" {
+		if asked, named := exactName(query.Get("fieldSelector")); named && asked != slice.Name {
+			query.Set("fieldSelector", fields.OneTermNotEqualSelector("metadata.name", slice.Name).String())
 		}
 	}
 	for key, own := range map[string]string{"labelSelector": slice.Labels, "fieldSelector": slice.Fields} {
