@@ -49,6 +49,7 @@ func TestManifestsGrantTheLeastThatServesThePolicy(t *testing.T) {
 	p := policyOf(t, doc("Tenant", "a", `{namespaces: [n], params: {c: x}, members: [{source: s, user: u, profile: edit}, {source: s, user: v, profile: p}]}`)+
 		doc("Profile", "p", `{rules: [
   {apiGroups: [""], resources: [configmaps], verbs: [create, deletecollection], names: ["${c}"]},
+  {apiGroups: [""], resources: [pods], verbs: [watch]},
   {apiGroups: [apps], resources: [deployments/scale], verbs: [patch], namespaces: [other]},
   {apiGroups: [""], resources: [nodes], verbs: [get], names: ["${c}"], clusterScoped: true}]}`))
 	want := []string{
@@ -64,6 +65,7 @@ func TestManifestsGrantTheLeastThatServesThePolicy(t *testing.T) {
 		"n/g:tenant:a:edit:clusterrole:edit binds edit to gatehouse:tenant:a:edit",
 		"n/g:tenant:a:p: [create] [configmaps] []",
 		"n/g:tenant:a:p: [create delete deletecollection get list] [configmaps] [x]",
+		"n/g:tenant:a:p: [list watch] [pods] []",
 		"n/g:tenant:a:p: [get] [namespaces] []",
 		"n/g:tenant:a:p binds g:tenant:a:p to gatehouse:tenant:a:p",
 		"other/g:tenant:a:p: [get patch] [deployments/scale] []",
@@ -80,7 +82,7 @@ func TestManifestsGrantTheLeastThatServesThePolicy(t *testing.T) {
 	// What was added for Gatehouse's own reads is not the caller's.
 	id := corpUser("v")
 	id.Source = "s"
-	for _, request := range []string{"get configmaps n x", "list configmaps n", "get deployments.apps other d", "get apiservices.apiregistration.k8s.io - v1.apps"} {
+	for _, request := range []string{"get configmaps n x", "list configmaps n", "list pods n", "get deployments.apps other d", "get apiservices.apiregistration.k8s.io - v1.apps"} {
 		if d := p.Decide(id, requestOf(request), noon); d.Verdict != Deny {
 			t.Errorf("%s: %s", request, outcomeOf(d))
 		}

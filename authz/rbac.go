@@ -82,15 +82,19 @@ func upstreamRules(t target, names []string) []rbacv1.PolicyRule {
 		}
 	}
 
-	// Anything that acts on one object may have to read it first, and exec
-	// over WebSocket is a get.
 	verbs := slices.Clone(t.verbs)
 	if slices.Contains(verbs, "deletecollection") {
 		verbs = append(verbs, "list", "delete")
 	}
-	if slices.ContainsFunc(verbs, func(verb string) bool {
-		return verb == "update" || verb == "patch" || verb == "delete" || verb == "create" && len(parents) > 0
-	}) {
+	// A merged watch takes its initial objects from a list.
+	if slices.Contains(verbs, "watch") {
+		verbs = append(verbs, "list")
+	}
+	// Anything that acts on one object may have to read it first, and exec
+	// over WebSocket is a get.
+	changesObject := slices.Contains(verbs, "update") || slices.Contains(verbs, "patch") || slices.Contains(verbs, "delete")
+	createsSubresource := slices.Contains(verbs, "create") && len(parents) > 0
+	if changesObject || createsSubresource {
 		verbs = append(verbs, "get")
 	}
 	// RBAC never sees the name of an object that is being created.
