@@ -79,11 +79,13 @@ type Limits struct {
 // Passthrough says how members are named upstream.
 type Passthrough struct {
 	Position Position `yaml:"-"`
-	// UsernamePrefix goes before the caller's user name. One source's prefix
-	// cannot be the start of another's.
+	// UsernamePrefix goes before the caller's user name. Two sources cannot use
+	// corp: and corp:eu:, since a user of the first could then pose as one of
+	// the second.
 	UsernamePrefix string `yaml:"usernamePrefix"`
-	// GroupsPrefix goes before each group that is passed on. With groups ["*"]
-	// it cannot be the start of another source's groups.
+	// GroupsPrefix goes before each group that is passed on. A source with
+	// groups ["*"] cannot use corp: if another passes on corp:ops, since its
+	// callers could then join that group.
 	GroupsPrefix string `yaml:"groupsPrefix"`
 	// Groups are the caller's groups that are passed on, or ["*"] for all.
 	Groups []string `yaml:"groups"`

@@ -116,7 +116,7 @@ func NewACME(options ACMEOptions) (*ACME, error) {
 
 func (o *ACMEOptions) normalize() error {
 	if _, err := httpsurl.Parse(o.Directory); err != nil {
-		return fmt.Errorf("the directory %w", err)
+		return errors.New("the directory is not an https:// URL; give the one that the CA publishes")
 	}
 	if len(o.Names) == 0 {
 		return errors.New("the certificate has no name; give the DNS name that clients use")

@@ -228,7 +228,7 @@ func TestClientCertificatesAreForClientsOnly(t *testing.T) {
 
 func TestACMEOptionsAreChecked(t *testing.T) {
 	for want, spoil := range map[string]func(*certs.ACMEOptions){
-		"uses http":         func(o *certs.ACMEOptions) { o.Directory = "http://127.0.0.1/dir" },
+		"not an https://":   func(o *certs.ACMEOptions) { o.Directory = "http://127.0.0.1/dir" },
 		"the CA publishes":  func(o *certs.ACMEOptions) { o.Directory = "" },
 		"has no name":       func(o *certs.ACMEOptions) { o.Names = nil },
 		"DNS challenge":     func(o *certs.ACMEOptions) { o.Names = []string{"*.example.com"} },

@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Read returns the normalized contents of a file.
@@ -27,17 +28,16 @@ func Read(path string) ([]byte, error) {
 	return data, nil
 }
 
-// Normalize converts UTF-8 or UTF-16 text, with any line endings, to UTF-8
-// with LF. Other encodings are refused: guessing one would change names.
-func Normalize(data []byte) ([]byte, error) {
-	if order, ok := utf16Order(data); ok {
-		if len(data)%2 != 0 {
-			return nil, errors.New("the UTF-16 text is cut short; save the file again, as UTF-8")
-		}
-		var err error
-		if data, err = unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(data); err != nil {
-			return nil, fmt.Errorf("decode UTF-16: %w; save the file as UTF-8", err)
-		}
+// Normalize converts UTF-8, or UTF-16 that starts with a byte-order mark, to
+// UTF-8 with LF. Other encodings are refused: guessing one would change names.
+func Normalize(saved []byte) ([]byte, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved)
+	if err != nil {
+		return nil, fmt.Errorf("decode the text: %w; save the file as UTF-8", err)
+	}
+	// The decoder puts U+FFFD in the place of half a character.
+	if bytes.HasSuffix(data, []byte("\ufffd")) && !utf8.Valid(saved) {
+		return nil, errors.New("the text is cut short; save the file again, as UTF-8")
 	}
 	// Files joined with cat carry a mark at the start of each part.
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
@@ -48,23 +48,12 @@ func Normalize(data []byte) ([]byte, error) {
 	number := 0
 	for line := range bytes.Lines(data) {
 		number++
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+		if bytes.IndexByte(line, 0) >= 0 {
+			return nil, fmt.Errorf("line %d has NUL bytes, as UTF-16 without a byte-order mark does; save the file as UTF-8", number)
+		}
+		if !utf8.Valid(line) {
 			return nil, fmt.Errorf("line %d is not UTF-8 or UTF-16 text; save the file as UTF-8", number)
 		}
 	}
 	return data, nil
-}
-
-// utf16Order recognises UTF-16 by its mark or, without one, by the NUL byte
-// beside a first ASCII character.
-func utf16Order(data []byte) (unicode.Endianness, bool) {
-	switch {
-	case len(data) < 2:
-		return unicode.BigEndian, false
-	case data[0] == 0xFF && data[1] == 0xFE, data[0] != 0 && data[1] == 0:
-		return unicode.LittleEndian, true
-	case data[0] == 0xFE && data[1] == 0xFF, data[0] == 0 && data[1] != 0:
-		return unicode.BigEndian, true
-	}
-	return unicode.BigEndian, false
 }
