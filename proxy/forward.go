@@ -46,11 +46,9 @@ func (r *responder) forward(ctx context.Context, grant *authz.Grant, target *url
 	if r.request.uploads() {
 		out.Body, out.ContentLength = r.request.in.Body, r.request.in.ContentLength
 		_ = http.NewResponseController(r.w).EnableFullDuplex() // HTTP/2 always is
+		// This may lift the deadline of a stream that has just been ended. roundTrip refuses that one.
 		r.w.unlimitReadTime()
 		defer r.w.limitReadTime(r.settings.BodyTimeout)
-		if err := ctx.Err(); err != nil {
-			return err // the deadline just lifted may have been the one that ends the stream
-		}
 	}
 	r.metrics.addedLatency.Observe(time.Since(r.record.Received).Seconds())
 	response, err := r.sender.roundTrip(out)

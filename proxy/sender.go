@@ -78,6 +78,10 @@ func newRequest(ctx context.Context, method string, u *url.URL, header http.Head
 
 // roundTrip returns an answer that is the caller's to have, or a refusal.
 func (s *sender) roundTrip(r *http.Request) (*http.Response, error) {
+	// A stream that has been ended must not open, whatever the transport makes of its context.
+	if err := r.Context().Err(); err != nil {
+		return nil, s.unreachable(r, err)
+	}
 	response, err := s.backend.transport.RoundTrip(r)
 	if err != nil {
 		return nil, s.unreachable(r, err)

@@ -86,11 +86,16 @@ func (s *stream) kind() string {
 	return "other"
 }
 
-// admit notes the option that the object turned out to fit.
+// admit notes the option that the object turned out to fit. That option is from
+// the request's arrival, so the stream is ended unopened if its rule has gone since.
 func (s *stream) admit(option *authz.Option) {
 	s.mu.Lock()
 	s.grant, s.option = option.Grant, option
 	s.mu.Unlock()
+	d := s.decide(s.proxy.publisher.snapshot(), time.Now())
+	if d.Verdict == authz.Allow && !s.isCovered(d.Options) {
+		s.end(&ending{reason: "grant ended: the rule that admitted the stream has changed", code: http.StatusForbidden, remedy: runAgain})
+	}
 	s.checkGrant()
 }
 

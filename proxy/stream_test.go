@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -211,6 +212,54 @@ func TestOnlyCommandsThatDoNotResumeAreToldWhyAStreamEnded(t *testing.T) {
 			if c.want == "" && stream.Body.Len() > 0 {
 				r.Errorf("%+v: got %q", c, stream.Body)
 			}
+		})
+	}
+}
+
+// A body of unknown length lets the caller choose when a stream opens, even if
+// it turns out to be empty.
+func TestAStreamThatIsHeldBackDoesNotOpenUnderARuleThatHasGone(t *testing.T) {
+	onlyPod := func(name string) authz.Documents {
+		member := tenant("a", "alice")
+		member.Spec.Members[0].Profile = "one"
+		rule := authz.Rule{
+			APIGroups: []string{""}, Resources: []string{"pods/exec"}, Verbs: []string{"create"},
+			Checks: []authz.Check{{Expression: "object.metadata.name == '" + name + "'"}},
+		}
+		profile := authz.Profile{Metadata: authz.Metadata{Name: "one"}, Spec: authz.ProfileSpec{Rules: []authz.Rule{rule}}}
+		return authz.Documents{Tenants: []authz.Tenant{member}, Profiles: []authz.Profile{profile}}
+	}
+	everything := authz.Documents{Tenants: []authz.Tenant{tenant("a", "alice")}}
+	for name, c := range map[string]struct {
+		before, after authz.Documents
+		opens         bool
+	}{
+		"a whole grant ends":  {everything, authz.Documents{}, false},
+		"a checked rule ends": {onlyPod("prod"), authz.Documents{}, false},
+		"the check changes":   {onlyPod("prod"), onlyPod("dev"), false},
+		"the check stays":     {onlyPod("prod"), onlyPod("prod"), true},
+		"the check is lifted": {onlyPod("prod"), everything, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				w := newWorld(r, 0)
+				w.apply(c.before)
+				body, client := io.Pipe()
+				req := r.request("alice", http.MethodPost, pods+"/prod/exec", "")
+				req.Body, req.ContentLength = body, -1
+				held := r.start(req)
+				// The apiserver's RBAC lags behind, so only Gatehouse can refuse.
+				installed := w.installed
+				w.apply(c.after)
+				w.locked(func() { w.installed = installed })
+				synctest.Wait()
+				client.Close()
+				open := held.open()
+				forwarded := slices.ContainsFunc(r.forwarded, func(sent *http.Request) bool { return strings.HasSuffix(sent.URL.Path, "/exec") })
+				if open != c.opens || forwarded != c.opens {
+					r.Errorf("open: %t; forwarded: %t", open, forwarded)
+				}
+			})
 		})
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -219,8 +220,9 @@ func (d *deletion) deleteItem(ctx context.Context, slice *authz.Slice, item json
 	if err != nil {
 		return err
 	}
-	if listed.name == "" { // its path would be the collection's
-		return wire.Unreadable(errors.New("an item of the list has no name"))
+	// The path of such a name would be the collection's, or another resource's.
+	if listed.name == "" || len(content.IsPathSegmentName(listed.name)) > 0 {
+		return wire.Unreadable(errors.New("an item of the list has no valid name"))
 	}
 	one := *d.Request
 	one.Request.Verb, one.Request.Name = "delete", listed.name

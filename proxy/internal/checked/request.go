@@ -72,7 +72,7 @@ func isEviction(req *authz.Request) bool {
 // caller has been answered.
 func (r *Request) Serve(ctx context.Context, options []authz.Option) (*Reply, *authz.Option, error) {
 	r.account = r.Shared.open(options[0].Grant, r.Caller)
-	attempt := r.update
+	var attempt attempt
 	switch req := &r.Request; {
 	case req.Verb == "get":
 		attempt = r.get
@@ -82,6 +82,10 @@ func (r *Request) Serve(ctx context.Context, options []authz.Option) (*Reply, *a
 		attempt = r.evict
 	case req.Verb == "create":
 		attempt = r.create
+	case req.Verb == "update", req.Verb == "patch":
+		attempt = r.update
+	default:
+		return nil, nil, wire.NoMethod()
 	}
 	reply, option, err := r.try(ctx, options, attempt)
 	if errors.Is(err, errNotOwned) && !r.found && r.lacksResource(ctx) {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -138,4 +140,32 @@ func TestAnAPIThatBecomesAggregatedLosesItsTrust(t *testing.T) {
 		time.Sleep(apiLifetime)
 		want(true)
 	})
+}
+
+func TestAVerbThatCannotBeCheckedSendsNothing(t *testing.T) {
+	for _, verb := range []string{"", "list", "watch", "deletecollection", "connect"} {
+		r, options := requestOf(t, &Shared{}, "a", "alice", "get", scripted(t))
+		r.Request.Verb = verb
+		reply, _, err := r.Serve(t.Context(), options)
+		if code, text := outcome(t, reply, err); code != http.StatusMethodNotAllowed {
+			t.Errorf("%q: got %d %s", verb, code, text)
+		}
+	}
+}
+
+// An aggregated API can list anything.
+func TestAListedNameThatIsNoPathSegmentIsNotDeleted(t *testing.T) {
+	for _, name := range []string{"", ".", "..", "x/status", "../secrets"} {
+		page := fmt.Sprintf(`{"items": [{"metadata": {"name": %q, "labels": {"team": "a"}}}]}`, name)
+		r, options := requestOf(t, &Shared{}, "a", "alice", "delete", scripted(t, step{"GET", 200, page}))
+		r.Request.Verb, r.Request.Name = "deletecollection", ""
+		r.Discover = func(context.Context) (metav1.APIResource, error) {
+			return metav1.APIResource{Namespaced: true, Verbs: []string{"deletecollection"}}, nil
+		}
+		parts := []authz.Slice{{Option: options[0], Namespace: "shared", Owners: options}}
+		err := r.DeleteCollection(t.Context(), httptest.NewRecorder(), parts, url.Values{})
+		if code, text := outcome(t, nil, err); code != http.StatusBadGateway {
+			t.Errorf("%q: got %d %s", name, code, text)
+		}
+	}
 }
