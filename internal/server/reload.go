@@ -182,6 +182,7 @@ func (s *server) publish(cfg *config.Config, spec config.GatewaySpec, policy *au
 	}
 	s.current.Store(next)
 	s.sources.Activate(set)
+	s.endpoints.ForgetRemovedUsers()
 	s.configure(func(settings *proxy.Settings) {
 		*settings = proxy.Settings{
 			ContinueKey:           settings.ContinueKey,

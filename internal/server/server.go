@@ -21,6 +21,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/transport"
+	"gatehouse.dev/gatehouse/internal/server/endpoints"
 	"gatehouse.dev/gatehouse/internal/server/serving"
 	"gatehouse.dev/gatehouse/internal/server/sources"
 	"gatehouse.dev/gatehouse/internal/state"
@@ -48,6 +49,7 @@ type server struct {
 	store       state.Marked
 	certificate certs.Source
 	sources     *sources.Manager
+	endpoints   *endpoints.Handler
 	proxy       *proxy.Proxy
 	refusals    *refusals
 	auditFile   *audit.File
@@ -118,8 +120,9 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 		Store: s.store, Kube: s.kube, Logger: s.Logger, Metrics: s.metrics.registry,
 		Changed: func() { s.proxy.Recheck() },
 	})
+	s.endpoints = endpoints.New(s.sources, s.Logger, s.metrics.registry)
 	s.proxy, err = proxy.New(proxy.Options{
-		Transport: s.refusals, Audit: auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.sources,
+		Transport: s.refusals, Audit: auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.endpoints,
 	})
 	return err
 }

@@ -5,21 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"slices"
-	"strings"
-	"time"
 
 	"gatehouse.dev/gatehouse/authn"
-	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
-
-// gatewayBasis and a gateway's name are what a token exchanged on its word rests on.
-const gatewayBasis = "gateway:"
 
 // Set is the sources of one configuration. It never changes.
 type Set struct {
@@ -36,7 +28,7 @@ type Set struct {
 // Authenticate implements authn.Authenticator.
 func (s *Set) Authenticate(r *http.Request) (*authn.Identity, error) {
 	if !s.manager.Ready() {
-		return nil, notReady()
+		return nil, NotReady()
 	}
 	id, err := s.chain.Authenticate(r)
 	if err == nil {
@@ -45,42 +37,9 @@ func (s *Set) Authenticate(r *http.Request) (*authn.Identity, error) {
 	return id, err
 }
 
-func notReady() error {
+// NotReady is the error for a caller who comes before the Manager is ready.
+func NotReady() error {
 	return &authn.Error{Reason: authn.ReasonUnavailable, Message: "Gatehouse has not read its revocations yet; try again shortly"}
-}
-
-// Files returns the files that the sources name.
-func Files(spec config.GatewaySpec) []string {
-	var files []string
-	for _, s := range spec.Sources {
-		if path, _ := fileOf(s); path != "" {
-			files = append(files, path)
-		}
-	}
-	return files
-}
-
-// fileOf returns the one file that a source may name, and where it does.
-func fileOf(s config.Source) (string, document.Position) {
-	switch {
-	case s.OIDC != nil:
-		return s.OIDC.CAFile, s.OIDC.Position.At("caFile")
-	case s.TokenFile != nil:
-		return s.TokenFile.Path, s.TokenFile.Position.At("path")
-	case s.ClientCert != nil:
-		return s.ClientCert.CAFile, s.ClientCert.Position.At("caFile")
-	case s.Htpasswd != nil:
-		return s.Htpasswd.Path, s.Htpasswd.Position.At("path")
-	case s.Gateway != nil:
-		return s.Gateway.CAFile, s.Gateway.Position.At("caFile")
-	}
-	return "", s.Position
-}
-
-// Check reads and validates the files that the sources name, offline.
-func Check(spec config.GatewaySpec) error {
-	_, err := New(Options{}).Prepare(spec)
-	return err
 }
 
 // Prepare reads and validates the files that the sources name. It uses neither
@@ -97,14 +56,17 @@ func (m *Manager) Prepare(spec config.GatewaySpec) (*Set, error) {
 		s, err := m.prepareSource(settings, active.byName[settings.Name])
 		if lines, ok := errors.AsType[document.Problems](err); ok {
 			problems = append(problems, lines...)
-		} else if err != nil {
+			continue
+		}
+		if err != nil {
 			_, at := fileOf(settings)
 			problems.Addf(at, "source %s: %v", settings.Name, err)
-		} else {
-			set.sources, set.byName[s.Name] = append(set.sources, s), s
-			if s.issuer != nil {
-				issuers = append(issuers, s.issuer.Issuer)
-			}
+			continue
+		}
+		set.sources = append(set.sources, s)
+		set.byName[s.Name] = s
+		if s.issuer != nil {
+			issuers = append(issuers, s.issuer.Issuer)
 		}
 	}
 	var err error
@@ -146,7 +108,7 @@ func (s *Set) order() {
 	for i, certificate := range certificates {
 		certificates[i] = unlessGateway{certificate, reserved}
 	}
-	own := unlessGateway{credentials.Verifier{Authority: s.manager.authority, Standing: s.standing}, reserved}
+	own := unlessGateway{credentials.Verifier{Authority: s.manager.authority, StillAccepts: s.stillAccepts}, reserved}
 	if len(reviews) > 0 {
 		files = append(files, s.former)
 	}
@@ -168,53 +130,4 @@ func (u unlessGateway) Authenticate(r *http.Request) (*authn.Identity, error) {
 			"the certificate's name %s is a gateway's, but it has no valid chain to that source's CA; send the whole chain, or use another name", id.User)}
 	}
 	return id, err
-}
-
-// byClientAddress shows a source the caller's address in place of a trusted proxy's.
-type byClientAddress struct{ source authn.Authenticator }
-
-func (b byClientAddress) Authenticate(r *http.Request) (*authn.Identity, error) {
-	record := audit.FromContext(r.Context())
-	if record == nil || !record.ClientAddr().IsValid() {
-		return b.source.Authenticate(r)
-	}
-	direct := *r
-	direct.RemoteAddr = netip.AddrPortFrom(record.ClientAddr(), 0).String()
-	return b.source.Authenticate(&direct)
-}
-
-// standing is a credentials.Standing.
-func (s *Set) standing(id *authn.Identity, basis string) (time.Time, bool) {
-	switch source := s.byName[id.Source]; {
-	case source == nil:
-		return time.Time{}, false
-	case source.passwords != nil:
-		entry := source.passwords.entries[id.User]
-		return source.Htpasswd.Until, entry != nil && entry.basis == basis
-	default:
-		name, vouched := strings.CutPrefix(basis, gatewayBasis)
-		return time.Time{}, vouched && source.Gateway != nil && slices.Contains(source.Gateway.AllowedNames, name)
-	}
-}
-
-func (s *Set) wellKnown(now time.Time) protocol.WellKnown {
-	known := protocol.WellKnown{Logins: []protocol.Login{}, Password: len(s.passwordSources(now)) > 0}
-	for _, source := range s.sources {
-		known.Gateway = known.Gateway || source.Gateway != nil
-		if o := source.OIDC; o != nil && o.Login != nil {
-			known.Logins = append(known.Logins, protocol.Login{
-				Source: source.Name, Issuer: o.Issuer, IssuerCA: source.issuer.ca, DiscoveryURL: o.DiscoveryURL,
-				ClientID: o.Login.ClientID, ClientSecret: o.Login.ClientSecret, Scopes: o.Login.Scopes,
-				Parameters: o.Login.Parameters, RedirectURL: o.Login.RedirectURL,
-			})
-		}
-	}
-	return known
-}
-
-// passwordSources returns the htpasswd sources that have not ended.
-func (s *Set) passwordSources(now time.Time) []*source {
-	return slices.DeleteFunc(slices.Clone(s.sources), func(source *source) bool {
-		return source.passwords == nil || !now.Before(source.Htpasswd.Until)
-	})
 }

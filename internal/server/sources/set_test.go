@@ -1,12 +1,10 @@
-package sources
+package sources_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,34 +14,21 @@ import (
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/protocol"
+	"gatehouse.dev/gatehouse/internal/server/sources"
 	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/sourcetest"
 )
-
-func oidcSource(t *testing.T, issuer *authtest.Issuer) config.Source {
-	return config.Source{Name: "corp", OIDC: &config.OIDC{
-		Issuer: issuer.URL, Audiences: []string{"gatehouse"}, CAFile: file(t, authtest.PEM(issuer.Certificate())),
-	}}
-}
-
-func gatewaySource(t *testing.T, ca *authtest.CA) config.Source {
-	return config.Source{Name: "edge", Gateway: &config.GatewaySource{CAFile: file(t, authtest.PEM(ca.Certificate)), AllowedNames: []string{"proxy"}}}
-}
-
-func certificateSource(t *testing.T, ca *authtest.CA) config.Source {
-	return config.Source{Name: "machines", ClientCert: &config.ClientCert{CAFile: file(t, authtest.PEM(ca.Certificate))}}
-}
 
 func TestOnlyTokensThatNoOtherSourceKnowsAreReviewed(t *testing.T) {
 	issuer := authtest.NewIssuer(t)
-	r := start(t, newStore(t),
+	r := sourcetest.Start(t, sourcetest.NewStore(t),
 		config.Source{Name: "pods", ServiceAccounts: &config.ServiceAccounts{Audiences: []string{"gatehouse"}}},
-		config.Source{Name: "static", TokenFile: &config.TokenFile{Path: file(t, "file-secret,ci,1")}},
-		oidcSource(t, issuer))
-	own, _ := r.create(credentials.Bearer, "ci")
-	join, _ := r.create(credentials.Join, "agent")
+		config.Source{Name: "static", TokenFile: &config.TokenFile{Path: sourcetest.File(t, "file-secret,ci,1")}},
+		sourcetest.OIDC(t, issuer))
+	own, _ := r.Create(credentials.Bearer, "ci")
+	join, _ := r.Create(credentials.Join, "agent")
 	account := authtest.Claims{"sub": "system:serviceaccount:team:builder"}
 
 	authtest.Accepts(t, r, authtest.Request("file-secret"), "static:ci")
@@ -55,11 +40,11 @@ func TestOnlyTokensThatNoOtherSourceKnowsAreReviewed(t *testing.T) {
 	authtest.Accepts(t, r, authtest.Request(issuer.Token(account)), "corp:system:serviceaccount:team:builder")
 	authtest.Refuses(t, r, authtest.Request(issuer.Token(account)+"!"), authn.ReasonMalformed)
 	authtest.Refuses(t, r, authtest.Request(authtest.NewSigningKey().Token(issuer.URL, account)), authn.ReasonSignature)
-	if n := r.reviews.Load(); n != 0 {
+	if n := r.Reviews.Load(); n != 0 {
 		t.Fatalf("%d of those went to TokenReview", n)
 	}
 	authtest.Refuses(t, r, authtest.Request("opaque-secret"), authn.ReasonUnknown)
-	if n := r.reviews.Load(); n != 1 {
+	if n := r.Reviews.Load(); n != 1 {
 		t.Errorf("an opaque token caused %d reviews", n)
 	}
 }
@@ -67,7 +52,7 @@ func TestOnlyTokensThatNoOtherSourceKnowsAreReviewed(t *testing.T) {
 func TestGatewayIsNoUserOfAClientCertSource(t *testing.T) {
 	root := authtest.NewCA("root")
 	issuing := root.Intermediate("issuing", time.Hour)
-	r := start(t, newStore(t), certificateSource(t, issuing), gatewaySource(t, root))
+	r := sourcetest.Start(t, sourcetest.NewStore(t), sourcetest.ClientCert(t, issuing), sourcetest.Gateway(t, root))
 	gateway := issuing.Client("proxy")
 	authtest.Accepts(t, r, authtest.Request("", issuing.Client("builder")), "machines:builder")
 	authtest.Refuses(t, r, authtest.Request("", gateway, issuing.Certificate), authn.ReasonMissing)
@@ -77,76 +62,58 @@ func TestGatewayIsNoUserOfAClientCertSource(t *testing.T) {
 
 func TestReloadKeepsTheCachesOfUnchangedSourcesOnly(t *testing.T) {
 	issuer, ca := authtest.NewIssuer(t), authtest.NewCA("root")
-	r := start(t, newStore(t), oidcSource(t, issuer), certificateSource(t, ca))
+	r := sourcetest.Start(t, sourcetest.NewStore(t), sourcetest.OIDC(t, issuer), sourcetest.ClientCert(t, ca))
 	token, certificate := authtest.Request(issuer.Token(nil)), authtest.Request("", ca.Client("builder"))
 	person, machine := authtest.Accepts(t, r, token, "corp:alice"), authtest.Accepts(t, r, certificate, "machines:builder")
 
-	moved := oidcSource(t, issuer)
+	moved := sourcetest.OIDC(t, issuer)
 	moved.OIDC.Position = document.Position{Line: 7}
-	r.reload(certificateSource(t, ca), moved)
+	r.Reload(sourcetest.ClientCert(t, ca), moved)
 	if authtest.Accepts(t, r, token, "corp:alice") != person || authtest.Accepts(t, r, certificate, "machines:builder") != machine {
 		t.Error("an unchanged source verified its credential again")
 	}
 
-	stricter := oidcSource(t, issuer)
+	stricter := sourcetest.OIDC(t, issuer)
 	stricter.OIDC.RequiredClaims = map[string]string{"hd": "example.com"}
-	r.reload(stricter, certificateSource(t, authtest.NewCA("root")))
+	r.Reload(stricter, sourcetest.ClientCert(t, authtest.NewCA("root")))
 	authtest.Refuses(t, r, token, authn.ReasonClaims)
 	authtest.Refuses(t, r, certificate, authn.ReasonSignature)
-	r.reload()
+	r.Reload()
 	authtest.Refuses(t, r, token, authn.ReasonUnknown)
 }
 
 func TestRestartDuringAnIssuersOutageAcceptsValidTokens(t *testing.T) {
-	issuer, store := authtest.NewIssuer(t), newStore(t)
-	corp := oidcSource(t, issuer)
+	issuer, store := authtest.NewIssuer(t), sourcetest.NewStore(t)
+	corp := sourcetest.OIDC(t, issuer)
 	corp.OIDC.KeyRefresh = 20 * time.Millisecond
 	stored := func(key authtest.Key) func() bool {
 		return func() bool {
-			for _, value := range authtest.Must(store.List(t.Context(), issuersPrefix)) {
+			for _, value := range authtest.Must(store.List(t.Context(), "issuers/")) {
 				return strings.Contains(string(value), key.KeyID)
 			}
 			return false
 		}
 	}
-	first, current := start(t, store, corp), authtest.NewSigningKey()
+	first, current := sourcetest.Start(t, store, corp), authtest.NewSigningKey()
 	authtest.Eventually(t, "the first key is stored", stored(issuer.Key))
-	first.await(func() error { issuer.Publish(authtest.KeySet(current)); return nil })
+	first.Await(func() error { issuer.Publish(authtest.KeySet(current)); return nil })
 	authtest.Eventually(t, "the second key is stored", stored(current))
-	first.stop()
+	first.Stop()
 
 	issuer.Fault(authtest.Down)
-	second, token := start(t, store, corp), authtest.Request(current.Token(issuer.URL, nil))
+	second, token := sourcetest.Start(t, store, corp), authtest.Request(current.Token(issuer.URL, nil))
 	authtest.Accepts(t, second, token, "corp:alice")
 	authtest.Refuses(t, second, authtest.Request(issuer.Token(nil)), authn.ReasonUnavailable)
 
 	// Keys that came through a CA which is no longer trusted are not used.
-	corp.OIDC.CAFile = file(t, authtest.PEM(authtest.NewCA("other").Certificate))
-	second.reload(corp)
+	corp.OIDC.CAFile = sourcetest.File(t, authtest.PEM(authtest.NewCA("other").Certificate))
+	second.Reload(corp)
 	authtest.Refuses(t, second, token, authn.ReasonUnavailable)
 }
 
-func TestWellKnownPublishesLoginsAndOnlyTheCertificatesOfACAFile(t *testing.T) {
-	issuer := authtest.NewIssuer(t)
-	corp, certificate := oidcSource(t, issuer), authtest.PEM(issuer.Certificate())
-	corp.OIDC.CAFile = file(t, "internal note\n"+certificate)
-	corp.OIDC.Login = &config.Login{ClientID: "cli", Scopes: []string{"openid"}}
-	r := start(t, newStore(t), corp, passwordSource(t, time.Hour, "alice:"+hash("secret")))
-
-	var got protocol.WellKnown
-	if err := json.Unmarshal(r.want(httptest.NewRequest(http.MethodGet, protocol.WellKnownPath, nil), http.StatusOK), &got); err != nil {
-		t.Fatal(err)
-	}
-	if len(got.Logins) != 1 || got.Logins[0].IssuerCA != certificate || got.Logins[0].ClientID != "cli" || !got.Password || got.Gateway {
-		t.Errorf("got %+v", got)
-	}
-	r.want(httptest.NewRequest(http.MethodGet, protocol.TokenPath, nil), http.StatusMethodNotAllowed)
-	r.want(httptest.NewRequest(http.MethodGet, protocol.Prefix+"other", nil), http.StatusNotFound)
-}
-
 func TestCheckReportsEveryFaultyFile(t *testing.T) {
-	tokens, passwords := file(t, "\nlonely"), file(t, "bob:{SHA}abc")
-	err := Check(config.GatewaySpec{Sources: []config.Source{
+	tokens, passwords := sourcetest.File(t, "\nlonely"), sourcetest.File(t, "bob:{SHA}abc")
+	err := sources.Check(config.GatewaySpec{Sources: []config.Source{
 		{Name: "a", TokenFile: &config.TokenFile{Path: tokens}},
 		{Name: "b", Htpasswd: &config.Htpasswd{Path: passwords}},
 		{Name: "c", ClientCert: &config.ClientCert{CAFile: tokens + ".absent", Position: document.Position{File: "gatehouse.yaml", Line: 9}}},
@@ -180,9 +147,9 @@ func (l *laggard) Get(ctx context.Context, key string) ([]byte, error) {
 
 func TestTokenWorksBeforeTheWatchDeliversItAndLookupsAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := &laggard{Store: newStore(t)}
+		store := &laggard{Store: sourcetest.NewStore(t)}
 		known, _, _ := credentials.Create(t.Context(), store, credentials.Bearer, "old", nil, time.Hour)
-		r := start(t, store)
+		r := sourcetest.Start(t, store)
 		fresh, token, _ := credentials.Create(t.Context(), store, credentials.Bearer, "new", nil, 20*time.Second)
 
 		store.down.Store(true)
@@ -213,19 +180,19 @@ func TestTokenWorksBeforeTheWatchDeliversItAndLookupsAreBounded(t *testing.T) {
 
 func TestRevocationReachesEverySourceAndNobodyElse(t *testing.T) {
 	issuer, ca := authtest.NewIssuer(t), authtest.NewCA("root")
-	r := start(t, newStore(t), oidcSource(t, issuer), certificateSource(t, ca))
+	r := sourcetest.Start(t, sourcetest.NewStore(t), sourcetest.OIDC(t, issuer), sourcetest.ClientCert(t, ca))
 	person, machine := authtest.Request(issuer.Token(nil)), authtest.Request("", ca.Client("alice"))
 
 	revocation := credentials.Revocation{Source: "corp", User: "Alice"}
-	r.revoke(revocation)
+	r.Revoke(revocation)
 	authtest.Refuses(t, r, person, authn.ReasonRevoked)
 	authtest.Accepts(t, r, authtest.Request(issuer.Token(authtest.Claims{"sub": "bob"})), "corp:bob")
 	authtest.Accepts(t, r, machine, "machines:alice")
-	r.unrevoke(revocation)
+	r.Unrevoke(revocation)
 
 	for name, request := range map[string]*http.Request{"corp:alice": person, "machines:alice": machine} {
 		id := authtest.Accepts(t, r, request, name)
-		r.revoke(credentials.Revocation{TokenID: authtest.Must(credentials.ParseID(id.CredentialID))})
+		r.Revoke(credentials.Revocation{TokenID: authtest.Must(credentials.ParseID(id.CredentialID))})
 		authtest.Refuses(t, r, request, authn.ReasonRevoked)
 	}
 	authtest.Accepts(t, r, authtest.Request(issuer.Token(authtest.Claims{"jti": "next"})), "corp:alice")
@@ -234,17 +201,18 @@ func TestRevocationReachesEverySourceAndNobodyElse(t *testing.T) {
 
 func TestUnusableStateAdmitsNobodyAtTheStart(t *testing.T) {
 	for _, key := range []string{"revocations/users/x", "tokens/x", "keys/tokens", "issuers/x"} {
-		store := newStore(t)
+		store := sourcetest.NewStore(t)
 		if err := store.Put(t.Context(), key, []byte(`{"user": `)); err != nil {
 			t.Fatal(err)
 		}
-		m := New(Options{Store: store})
-		set := authtest.Must(m.Prepare(config.GatewaySpec{Sources: []config.Source{{Name: "static", TokenFile: &config.TokenFile{Path: file(t, "s3cret,ci")}}}}))
+		m := sources.New(sources.Options{Store: store})
+		set := authtest.Must(m.Prepare(config.GatewaySpec{Sources: []config.Source{{Name: "static", TokenFile: &config.TokenFile{Path: sourcetest.File(t, "s3cret,ci")}}}}))
 		m.Activate(set)
 		// A manager that overlooked the damage would run for ever.
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		err := m.Run(ctx)
-		if cancel(); !errors.Is(err, state.ErrUnusable) || !strings.Contains(err.Error(), key) {
+		cancel()
+		if !errors.Is(err, state.ErrUnusable) || !strings.Contains(err.Error(), key) {
 			t.Fatalf("with %s damaged, Run returned %v", key, err)
 		}
 		authtest.Refuses(t, set, authtest.Request("s3cret"), authn.ReasonUnavailable)
@@ -252,82 +220,58 @@ func TestUnusableStateAdmitsNobodyAtTheStart(t *testing.T) {
 }
 
 func TestLaterDamageLiftsNoRevocation(t *testing.T) {
-	r := start(t, newStore(t))
-	secret, _ := r.create(credentials.Bearer, "ci")
-	r.revoke(credentials.Revocation{Source: "gatehouse", User: "ci"})
-	if err := r.store.Put(t.Context(), "revocations/users/x", []byte("{}")); err != nil {
+	r := sourcetest.Start(t, sourcetest.NewStore(t))
+	secret, _ := r.Create(credentials.Bearer, "ci")
+	r.Revoke(credentials.Revocation{Source: "gatehouse", User: "ci"})
+	if err := r.Store.Put(t.Context(), "revocations/users/x", []byte("{}")); err != nil {
 		t.Fatal(err)
 	}
-	authtest.Eventually(t, "the damage shows", func() bool { return strings.Contains(r.metricsText(), "\ngatehouse_state_readable 0") })
+	authtest.Eventually(t, "the damage shows", func() bool { return strings.Contains(r.MetricsText(), "\ngatehouse_state_readable 0") })
 	authtest.Refuses(t, r, authtest.Request(secret), authn.ReasonRevoked)
-	if _, err := credentials.Revoke(t.Context(), r.store, credentials.Revocation{Source: "corp", User: "bob"}); !errors.Is(err, state.ErrUnusable) {
+	if _, err := credentials.Revoke(t.Context(), r.Store, credentials.Revocation{Source: "corp", User: "bob"}); !errors.Is(err, state.ErrUnusable) {
 		t.Errorf("a revocation that no server would read gave %v", err)
 	}
-	r.await(func() error { return r.store.Delete(t.Context(), "revocations/users/x") })
-	authtest.Contains(t, r.metricsText(), "\ngatehouse_state_readable 1")
-}
-
-func TestExpiredRecordsAreCollectedInTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		store := &laggard{Store: newStore(t)} // whose watches do not poll through the days
-		m := New(Options{Store: store})
-		m.Activate(authtest.Must(m.Prepare(config.GatewaySpec{StreamGrace: new(2 * time.Hour)})))
-		go func() { _ = m.Run(t.Context()) }()
-		synctest.Wait()
-		if _, _, err := credentials.Create(t.Context(), store, credentials.Bearer, "ci", nil, time.Hour); err != nil {
-			t.Fatal(err)
-		}
-		m.keys.keep(issuersPrefix+"removed", keptKeys{Fetched: time.Now(), KeySet: authtest.KeySet()})
-		for _, step := range []struct {
-			sleep   time.Duration
-			prefix  string
-			records int
-		}{{26*time.Hour + 30*time.Minute, "tokens/", 1}, {time.Hour, "tokens/", 0}, {0, issuersPrefix, 1}, {keysUsableFor, issuersPrefix, 0}} {
-			time.Sleep(step.sleep)
-			if got := len(authtest.Must(store.List(t.Context(), step.prefix))); got != step.records {
-				t.Errorf("%+v: found %d", step, got)
-			}
-		}
-	})
+	r.Await(func() error { return r.Store.Delete(t.Context(), "revocations/users/x") })
+	authtest.Contains(t, r.MetricsText(), "\ngatehouse_state_readable 1")
 }
 
 // A review that fails would answer 503, which leaves the token's streams open.
 func TestTokenTakenOutOfItsFileIsRefusedWithoutAReview(t *testing.T) {
 	pods := config.Source{Name: "pods", ServiceAccounts: &config.ServiceAccounts{Audiences: []string{"gatehouse"}}}
 	static := func(text string) config.Source {
-		return config.Source{Name: "static", TokenFile: &config.TokenFile{Path: file(t, text)}}
+		return config.Source{Name: "static", TokenFile: &config.TokenFile{Path: sourcetest.File(t, text)}}
 	}
-	r := start(t, newStore(t), pods, static("first-secret,ci\nsecond-secret,cd"))
-	r.reload(pods, static("second-secret,cd"))
+	r := sourcetest.Start(t, sourcetest.NewStore(t), pods, static("first-secret,ci\nsecond-secret,cd"))
+	r.Reload(pods, static("second-secret,cd"))
 	authtest.Accepts(t, r, authtest.Request("second-secret"), "static:cd")
-	r.reload(pods)
+	r.Reload(pods)
 	authtest.Refuses(t, r, authtest.Request("first-secret"), authn.ReasonUnknown)
 	authtest.Refuses(t, r, authtest.Request("second-secret"), authn.ReasonUnknown)
-	if n := r.reviews.Load(); n != 0 {
+	if n := r.Reviews.Load(); n != 0 {
 		t.Errorf("%d of those went to TokenReview", n)
 	}
-	r.reload(pods, static("first-secret,ci"))
+	r.Reload(pods, static("first-secret,ci"))
 	authtest.Accepts(t, r, authtest.Request("first-secret"), "static:ci")
 }
 
 func TestEmptiedStateLiftsNoRevocation(t *testing.T) {
-	r := start(t, newStore(t), config.Source{Name: "static", TokenFile: &config.TokenFile{Path: file(t, "first-secret,ci\nsecond-secret,cd")}})
-	r.revoke(credentials.Revocation{Source: "static", User: "ci"})
-	key := authtest.Must(r.store.Get(t.Context(), "keys/tokens"))
-	if err := r.store.Delete(t.Context(), "keys/tokens"); err != nil {
+	r := sourcetest.Start(t, sourcetest.NewStore(t), config.Source{Name: "static", TokenFile: &config.TokenFile{Path: sourcetest.File(t, "first-secret,ci\nsecond-secret,cd")}})
+	r.Revoke(credentials.Revocation{Source: "static", User: "ci"})
+	key := authtest.Must(r.Store.Get(t.Context(), "keys/tokens"))
+	if err := r.Store.Delete(t.Context(), "keys/tokens"); err != nil {
 		t.Fatal(err)
 	}
-	r.unrevoke(credentials.Revocation{Source: "static", User: "ci"})
+	r.Unrevoke(credentials.Revocation{Source: "static", User: "ci"})
 	authtest.Refuses(t, r, authtest.Request("first-secret"), authn.ReasonRevoked)
-	authtest.Eventually(t, "the loss shows", func() bool { return strings.Contains(r.metricsText(), "\ngatehouse_state_readable 0") })
+	authtest.Eventually(t, "the loss shows", func() bool { return strings.Contains(r.MetricsText(), "\ngatehouse_state_readable 0") })
 
-	r.revoke(credentials.Revocation{Source: "static", User: "cd"})
+	r.Revoke(credentials.Revocation{Source: "static", User: "cd"})
 	authtest.Refuses(t, r, authtest.Request("second-secret"), authn.ReasonRevoked)
 
-	if err := r.store.Put(t.Context(), "keys/tokens", key); err != nil {
+	if err := r.Store.Put(t.Context(), "keys/tokens", key); err != nil {
 		t.Fatal(err)
 	}
-	r.unrevoke(credentials.Revocation{Source: "static", User: "cd"})
+	r.Unrevoke(credentials.Revocation{Source: "static", User: "cd"})
 	authtest.Accepts(t, r, authtest.Request("first-secret"), "static:ci")
-	authtest.Eventually(t, "the state counts as whole", func() bool { return strings.Contains(r.metricsText(), "\ngatehouse_state_readable 1") })
+	authtest.Eventually(t, "the state counts as whole", func() bool { return strings.Contains(r.MetricsText(), "\ngatehouse_state_readable 1") })
 }

@@ -13,6 +13,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/files/textfile"
+	"gatehouse.dev/gatehouse/internal/server/sources/htpasswd"
 )
 
 // source is one configured source. Of its parts, only its kind's are set.
@@ -23,7 +24,7 @@ type source struct {
 
 	authenticator authn.Authenticator
 	issuer        *issuer
-	passwords     *passwordFile
+	passwords     *htpasswd.File
 	// skipped are the entries of its file that admit nobody.
 	skipped document.Problems
 }
@@ -61,7 +62,7 @@ func (m *Manager) prepareSource(settings config.Source, previous *source) (*sour
 	case s.ClientCert != nil:
 		s.authenticator = authn.NewClientCert(s.Name, roots)
 	case s.Htpasswd != nil:
-		s.passwords, s.skipped, err = parsePasswords(path, contents)
+		s.passwords, s.skipped, err = htpasswd.Parse(path, contents)
 	case s.Gateway != nil:
 		s.authenticator = authn.NewGateway(s.Name, roots, s.Gateway.AllowedNames)
 	case s.ServiceAccounts != nil:
@@ -121,14 +122,30 @@ func certificatesIn(contents []byte) string {
 	}
 }
 
-// Warnings returns the entries of the sources' files that are left out.
-func Warnings(spec config.GatewaySpec) document.Problems {
-	var warnings document.Problems
-	manager := New(Options{})
-	for _, settings := range spec.Sources {
-		if s, err := manager.prepareSource(settings, nil); err == nil {
-			warnings = append(warnings, s.skipped...)
+// Files returns the files that the sources name.
+func Files(spec config.GatewaySpec) []string {
+	var files []string
+	for _, s := range spec.Sources {
+		if path, _ := fileOf(s); path != "" {
+			files = append(files, path)
 		}
 	}
-	return warnings
+	return files
+}
+
+// fileOf returns the one file that a source may name, and where it does.
+func fileOf(s config.Source) (string, document.Position) {
+	switch {
+	case s.OIDC != nil:
+		return s.OIDC.CAFile, s.OIDC.Position.At("caFile")
+	case s.TokenFile != nil:
+		return s.TokenFile.Path, s.TokenFile.Position.At("path")
+	case s.ClientCert != nil:
+		return s.ClientCert.CAFile, s.ClientCert.Position.At("caFile")
+	case s.Htpasswd != nil:
+		return s.Htpasswd.Path, s.Htpasswd.Position.At("path")
+	case s.Gateway != nil:
+		return s.Gateway.CAFile, s.Gateway.Position.At("caFile")
+	}
+	return "", s.Position
 }

@@ -20,51 +20,51 @@ import (
 // no join token.
 var ErrBadRequest = errors.New("the certificate request is refused")
 
-// Admission is the right to one machine credential: by a join token, which
+// Enrollee is a machine that may get one credential: by a join token, which
 // Issue uses up, or by an enrollment that is being renewed.
-type Admission struct {
+type Enrollee struct {
 	authority *Authority
 	token     Token
 }
 
-// Identity returns whose admission it is.
-func (a Admission) Identity() *authn.Identity { return a.token.Identity() }
+// Identity returns who the machine is.
+func (e Enrollee) Identity() *authn.Identity { return e.token.Identity() }
 
 // Join admits the holder of a join token.
-func (a *Authority) Join(ctx context.Context, secret string) (Admission, error) {
+func (a *Authority) Join(ctx context.Context, secret string) (Enrollee, error) {
 	token, err := a.stored(ctx, secret, Join)
 	if err != nil {
-		return Admission{}, err
+		return Enrollee{}, err
 	}
-	return Admission{a, token.Token}, nil
+	return Enrollee{a, token.Token}, nil
 }
 
 // Renew admits a verified caller if its credential comes from an enrollment.
-func (a *Authority) Renew(ctx context.Context, id *authn.Identity) (Admission, error) {
+func (a *Authority) Renew(ctx context.Context, id *authn.Identity) (Enrollee, error) {
 	notEnrolled := refuse(authn.ReasonUnknown, "only a credential from `gatehouse enroll` can be renewed; enroll with a join token")
 	if id.Source != config.BuiltinSource || !isStoredID(id.CredentialID) {
-		return Admission{}, notEnrolled
+		return Enrollee{}, notEnrolled
 	}
 	enrollment, err := get[tokenRecord](ctx, a.store, enrollmentsPrefix+id.CredentialID)
 	if errors.Is(err, state.ErrNotFound) {
-		return Admission{}, notEnrolled
+		return Enrollee{}, notEnrolled
 	} else if err != nil {
-		return Admission{}, storeUnavailable(err)
+		return Enrollee{}, storeUnavailable(err)
 	}
-	return Admission{a, enrollment.Token}, nil
+	return Enrollee{a, enrollment.Token}, nil
 }
 
 // Issue returns a certificate for the key in request or, without one, a token.
 // It calls commit once nothing but the store can fail, before anything is
 // recorded or used up.
-func (a Admission) Issue(ctx context.Context, request protocol.EnrollRequest, lifetime time.Duration, commit func() error) (*protocol.EnrollResponse, error) {
-	store := a.authority.store
-	if revocation, err := storedRevocation(ctx, store, a.token); err != nil {
+func (e Enrollee) Issue(ctx context.Context, request protocol.EnrollRequest, lifetime time.Duration, commit func() error) (*protocol.EnrollResponse, error) {
+	store := e.authority.store
+	if revocation, err := storedRevocation(ctx, store, e.token); err != nil {
 		return nil, storeUnavailable(err)
 	} else if revocation != nil {
 		return nil, refuse(authn.ReasonRevoked, "%s has been revoked; ask an administrator", revocation)
 	}
-	response, err := a.credential(request, lifetime)
+	response, err := e.credential(request, lifetime)
 	if err != nil {
 		return nil, err
 	}
@@ -72,8 +72,8 @@ func (a Admission) Issue(ctx context.Context, request protocol.EnrollRequest, li
 		return nil, err
 	}
 
-	enrollment, write := tokenRecord{Token: a.token}, store.Put
-	if a.token.Kind == Join {
+	enrollment, write := tokenRecord{Token: e.token}, store.Put
+	if e.token.Kind == Join {
 		// Of several who race with one join token, the store lets one create this.
 		enrollment.Kind, enrollment.Expires, write = Enrollment, response.Expires, store.Create
 	} else if response.Expires.After(enrollment.Expires) {
@@ -81,20 +81,20 @@ func (a Admission) Issue(ctx context.Context, request protocol.EnrollRequest, li
 	}
 	if err := save(ctx, write, enrollment); errors.Is(err, state.ErrExists) {
 		return nil, refuse(authn.ReasonUnknown, "the join token has already been used; ask for a new one and, "+
-			"if that was not this machine, for `gatehouse revoke --token %s`", a.token.ID)
+			"if that was not this machine, for `gatehouse revoke --token %s`", e.token.ID)
 	} else if err != nil {
 		return nil, storeUnavailable(err)
 	}
 	return response, nil
 }
 
-func (a Admission) credential(request protocol.EnrollRequest, lifetime time.Duration) (*protocol.EnrollResponse, error) {
-	id := a.Identity()
+func (e Enrollee) credential(request protocol.EnrollRequest, lifetime time.Duration) (*protocol.EnrollResponse, error) {
+	id := e.Identity()
 	id.Expires = time.Now().Add(lifetime).UTC().Truncate(time.Second)
 	response := &protocol.EnrollResponse{User: id.User, Expires: id.Expires}
 	if request.CSR == "" {
 		var err error
-		response.Token, err = a.authority.sign(id, "")
+		response.Token, err = e.authority.sign(id, "")
 		return response, err
 	}
 
@@ -107,7 +107,7 @@ func (a Admission) credential(request protocol.EnrollRequest, lifetime time.Dura
 		return nil, fmt.Errorf("%w: %w", ErrBadRequest, err)
 	}
 	// The names are the token's, whatever the request asks for.
-	certificate, err := a.authority.keys.Load().ca.IssueClient(csr.PublicKey,
+	certificate, err := e.authority.keys.Load().ca.IssueClient(csr.PublicKey,
 		pkix.Name{CommonName: id.User, Organization: id.Groups},
 		[]*url.URL{{Scheme: enrollmentScheme, Host: enrollmentHost, Path: "/" + id.CredentialID}}, lifetime)
 	if err == nil {

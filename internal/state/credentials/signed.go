@@ -26,38 +26,38 @@ type signedClaims struct {
 	User    string          `json:"sub"`
 	Groups  []string        `json:"groups,omitempty"`
 	Expires jwt.NumericDate `json:"exp"`
-	// Basis is what an exchanged token rests on. Enrolled tokens have none.
-	Basis string `json:"basis,omitempty"`
+	// ExchangedFor names the password or the gateway. Enrolled tokens have none.
+	ExchangedFor string `json:"basis,omitempty"`
 }
 
 type signedToken struct {
-	id    *authn.Identity
-	basis string
+	id           *authn.Identity
+	exchangedFor string
 }
 
 // Exchange returns a token for id that lasts until expires at the latest, and
-// the identity that it stands for. The basis, which its holder can read, names
-// what the source accepted; Standing is asked about it on every use.
-func (a *Authority) Exchange(id *authn.Identity, basis string, expires time.Time) (string, *authn.Identity, error) {
-	if basis == "" {
-		return "", nil, errors.New("an exchanged token needs a basis")
+// the identity that it stands for. exchangedFor, which its holder can read, names
+// what the source accepted; StillAccepts is asked about it on every use.
+func (a *Authority) Exchange(id *authn.Identity, exchangedFor string, expires time.Time) (string, *authn.Identity, error) {
+	if exchangedFor == "" {
+		return "", nil, errors.New("an exchanged token must name what it was exchanged for")
 	}
 	issued := &authn.Identity{
 		Source: id.Source, User: id.User, Groups: id.Groups,
 		Expires: expires.Truncate(time.Second), CredentialID: exchangeKind + ":" + newID(),
 	}
-	token, err := a.sign(issued, basis)
+	token, err := a.sign(issued, exchangedFor)
 	return token, issued, err
 }
 
-func (a *Authority) sign(id *authn.Identity, basis string) (string, error) {
+func (a *Authority) sign(id *authn.Identity, exchangedFor string) (string, error) {
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.HS256, Key: a.keys.Load().signing}, nil)
 	if err != nil {
 		return "", fmt.Errorf("sign a token: %w", err)
 	}
 	token, err := jwt.Signed(signer).Claims(signedClaims{
 		ID: id.CredentialID, Source: id.Source, User: id.User, Groups: id.Groups,
-		Expires: jwt.NumericDate(id.Expires.Unix()), Basis: basis,
+		Expires: jwt.NumericDate(id.Expires.Unix()), ExchangedFor: exchangedFor,
 	}).Serialize()
 	if err != nil {
 		return "", fmt.Errorf("sign a token: %w", err)
@@ -76,7 +76,7 @@ func (a *Authority) verifySigned(token string) (*signedToken, error) {
 	if err != nil || parsed.Claims(a.keys.Load().signing, &claims) != nil {
 		return nil, refuse(authn.ReasonSignature, "this Gatehouse did not sign the token; check that it was copied whole, or get a new one")
 	}
-	verified := &signedToken{basis: claims.Basis, id: &authn.Identity{
+	verified := &signedToken{exchangedFor: claims.ExchangedFor, id: &authn.Identity{
 		Source: claims.Source, User: claims.User, Groups: claims.Groups, Expires: claims.Expires.Time(), CredentialID: claims.ID,
 	}}
 	a.signed.Add(sum, verified)

@@ -9,16 +9,16 @@ import (
 	"gatehouse.dev/gatehouse/authn"
 )
 
-// Standing reports whether id's source still accepts what an exchanged token
-// rests on, and until when. The zero time means that no end is set.
-type Standing func(id *authn.Identity, basis string) (until time.Time, ok bool)
+// StillAccepts reports whether id's source still accepts what a token was
+// exchanged for, and until when. The zero time means that no end is set.
+type StillAccepts func(id *authn.Identity, exchangedFor string) (until time.Time, ok bool)
 
 // Verifier is the Authenticator for all that an Authority issues. It claims
 // every token with Gatehouse's prefix, and leaves revocations to Revoked. The
 // Authority must be ready.
 type Verifier struct {
-	Authority *Authority
-	Standing  Standing
+	Authority    *Authority
+	StillAccepts StillAccepts
 }
 
 // Authenticate implements authn.Authenticator.
@@ -44,10 +44,11 @@ func (v Verifier) signed(token string) (*authn.Identity, error) {
 		return nil, err
 	}
 	id, now := signed.id, time.Now()
-	if signed.basis != "" {
-		until, ok := v.Standing(id, signed.basis)
+	if signed.exchangedFor != "" {
+		until, ok := v.StillAccepts(id, signed.exchangedFor)
 		shortened := !until.IsZero() && until.Before(id.Expires)
-		if !ok || shortened && !now.Before(until) {
+		ended := shortened && !now.Before(until)
+		if !ok || ended {
 			return nil, refuse(authn.ReasonRevoked, "source %s has been removed, has ended, or no longer accepts what this token was exchanged for; "+
 				"run `gatehouse login`", id.Source)
 		}

@@ -1,4 +1,4 @@
-package sources
+package endpoints
 
 import (
 	"context"
@@ -10,22 +10,19 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/ration"
+	"gatehouse.dev/gatehouse/internal/server/sources"
 )
 
 const (
-	maxPasswordBytes     = 1024
 	maxHashWaiters       = 256
 	maxWaitersPerNetwork = 64
 	familiarSize         = 16384
 	maxHashWait          = 20 * time.Second
 )
 
-// login is one reading of the name and password in a request.
-type login struct{ user, password string }
-
-// passwordGate rations guesses, and the processors that hashing takes from the
+// guessLimiter rations guesses, and the processors that hashing takes from the
 // proxy. Only failures count, and unknown users count like known ones.
-type passwordGate struct {
+type guessLimiter struct {
 	hashing, waiting chan struct{}
 
 	perUserAtAddress, perAddress, perUser *ration.Limiter
@@ -38,8 +35,8 @@ type passwordGate struct {
 	waiters map[string]int
 }
 
-func newPasswordGate() *passwordGate {
-	return &passwordGate{
+func newGuessLimiter() *guessLimiter {
+	return &guessLimiter{
 		hashing:          make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 		waiting:          make(chan struct{}, maxHashWaiters),
 		waiters:          map[string]int{},
@@ -51,7 +48,7 @@ func newPasswordGate() *passwordGate {
 }
 
 // check returns the first source and user that one of the logins matches.
-func (g *passwordGate) check(ctx context.Context, sources []*source, logins []login, from netip.Addr) (*source, string, error) {
+func (g *guessLimiter) check(ctx context.Context, files []sources.PasswordSource, logins []login, from netip.Addr) (*sources.PasswordSource, string, error) {
 	network := ration.NetworkOf(from)
 	if err := g.limit(logins, network); err != nil {
 		return nil, "", err
@@ -67,10 +64,10 @@ func (g *passwordGate) check(ctx context.Context, sources []*source, logins []lo
 	}
 
 	for _, l := range logins {
-		for _, s := range sources {
-			if s.passwords.matches(l.user, l.password) {
+		for _, file := range files {
+			if file.Matches(l.user, l.password) {
 				g.familiar.Add(digest.Of(network+l.user), struct{}{})
-				return s, l.user, nil
+				return &file, l.user, nil
 			}
 		}
 	}
@@ -84,7 +81,7 @@ func (g *passwordGate) check(ctx context.Context, sources []*source, logins []lo
 	return nil, "", unauthorized("the user name or the password is wrong")
 }
 
-func (g *passwordGate) limit(logins []login, network string) error {
+func (g *guessLimiter) limit(logins []login, network string) error {
 	wait := g.perAddress.Wait(network)
 	for _, l := range logins {
 		wait = max(wait, g.perUserAtAddress.Wait(network+l.user))
@@ -98,7 +95,7 @@ func (g *passwordGate) limit(logins []login, network string) error {
 	return nil
 }
 
-func (g *passwordGate) acquire(ctx context.Context, network string) (release func(), err error) {
+func (g *guessLimiter) acquire(ctx context.Context, network string) (release func(), err error) {
 	busy := &refusal{status: http.StatusServiceUnavailable, code: codeUnavailable, retryAfter: time.Second,
 		description: "too many passwords are being checked; try again shortly"}
 	ahead := g.countWaiter(network, 1)
@@ -123,7 +120,7 @@ func (g *passwordGate) acquire(ctx context.Context, network string) (release fun
 }
 
 // countWaiter changes a network's count of waiters, and returns what it was.
-func (g *passwordGate) countWaiter(network string, change int) int {
+func (g *guessLimiter) countWaiter(network string, change int) int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	before := g.waiters[network]

@@ -1,4 +1,4 @@
-package sources
+package endpoints
 
 import (
 	"fmt"
@@ -10,17 +10,18 @@ import (
 	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/sourcetest"
 )
 
 func TestEveryReplicaReportsWhenAnAgentsCredentialEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := newStore(t)
+		store := sourcetest.NewStore(t)
 		issuing, other := start(t, store), start(t, store)
 		series := func(user string) string {
 			return fmt.Sprintf("gatehouse_enrollment_expiry_timestamp_seconds{user=%q}", user)
 		}
 		enroll := func(user string) (credentials.Token, string) {
-			join, token := issuing.create(credentials.Join, user)
+			join, token := issuing.Create(credentials.Join, user)
 			credential := issuing.obtain(authtest.Request(join), protocol.EnrollPath, "{}")
 			time.Sleep(10 * time.Second)
 			credential = issuing.obtain(credential, protocol.RenewPath, "{}")
@@ -30,7 +31,7 @@ func TestEveryReplicaReportsWhenAnAgentsCredentialEnds(t *testing.T) {
 		}
 		wantAbsent := func(user string) {
 			t.Helper()
-			if strings.Contains(other.metricsText(), series(user)) {
+			if strings.Contains(other.MetricsText(), series(user)) {
 				t.Errorf("%s is reported", user)
 			}
 		}
@@ -38,23 +39,23 @@ func TestEveryReplicaReportsWhenAnAgentsCredentialEnds(t *testing.T) {
 		_, first := enroll("alpha")
 		replacement, second := enroll("alpha")
 		_, beta := enroll("beta")
-		issuing.create(credentials.Join, "waiting")
+		issuing.Create(credentials.Join, "waiting")
 		restarted := start(t, store)
 		synctest.Wait()
 		for _, r := range []*replica{issuing, other, restarted} {
-			authtest.Contains(t, r.metricsText(), second, beta, "gatehouse_enrollment_lifetime_seconds 30\n")
+			authtest.Contains(t, r.MetricsText(), second, beta, "gatehouse_enrollment_lifetime_seconds 30\n")
 		}
 		wantAbsent("waiting")
 		issuing.stop()
 		restarted.stop()
 
-		other.revoke(credentials.Revocation{TokenID: replacement.ID})
-		other.revoke(credentials.Revocation{Source: "gatehouse", User: "beta"})
+		other.Revoke(credentials.Revocation{TokenID: replacement.ID})
+		other.Revoke(credentials.Revocation{Source: "gatehouse", User: "beta"})
 		wantAbsent("beta")
 		time.Sleep(time.Minute)
-		authtest.Contains(t, other.metricsText(), first) // lapsed, and still to be alerted on
+		authtest.Contains(t, other.MetricsText(), first) // lapsed, and still to be alerted on
 		other.stop()
-		time.Sleep(retention)
+		time.Sleep(24 * time.Hour)
 		wantAbsent("alpha")
 	})
 }

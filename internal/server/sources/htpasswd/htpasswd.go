@@ -1,4 +1,8 @@
-package sources
+// Package htpasswd reads the password files of nginx and Apache.
+//
+// It trusts the file's author. It guarantees that no error quotes a hash, and
+// that checking a password takes as long for an unknown user as for a known one.
+package htpasswd
 
 import (
 	"cmp"
@@ -8,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tg123/go-htpasswd"
+	hashes "github.com/tg123/go-htpasswd"
 	"golang.org/x/crypto/bcrypt"
 
 	"gatehouse.dev/gatehouse/authn"
@@ -31,11 +35,11 @@ var (
 	shaHash    = regexp.MustCompile(`^\$([56])\$(?:rounds=([1-9]\d{3,8})\$)?[^$\s=]{1,16}\$([./A-Za-z0-9]+)$`)
 )
 
-// passwordFile is an nginx or Apache password file.
-type passwordFile struct {
-	entries map[string]*passwordEntry
+// File is an nginx or Apache password file.
+type File struct {
+	entries map[string]*Entry
 	// decoys has one entry of each cost in the file.
-	decoys map[hashCost]*passwordEntry
+	decoys map[hashCost]*Entry
 }
 
 // hashCost is what decides how long a hash takes.
@@ -44,40 +48,44 @@ type hashCost struct {
 	work   int
 }
 
-type passwordEntry struct {
-	hash htpasswd.EncodedPasswd
-	cost hashCost
-	// basis ties exchanged tokens to this hash, so that a new password ends
+// Entry is one user's password.
+type Entry struct {
+	Hash hashes.EncodedPasswd
+	// Fingerprint ties exchanged tokens to this hash, so that a new password ends
 	// them. The salt keeps it from telling anything about the password.
-	basis string
+	Fingerprint string
+	cost        hashCost
 }
 
-// matches computes one hash of each cost in the file, whoever the user is, so
+// Entry returns nil for a user who cannot sign in.
+func (f *File) Entry(user string) *Entry { return f.entries[user] }
+
+// Matches computes one hash of each cost in the file, whoever the user is, so
 // that its time tells neither whether a user exists nor which hash it has.
-func (f *passwordFile) matches(user, password string) bool {
+func (f *File) Matches(user, password string) bool {
 	entry, matched := f.entries[user], false
 	for cost, decoy := range f.decoys {
 		if entry != nil && entry.cost == cost {
-			matched = entry.hash.MatchesPassword(password)
+			matched = entry.Hash.MatchesPassword(password)
 		} else {
-			decoy.hash.MatchesPassword(password)
+			decoy.Hash.MatchesPassword(password)
 		}
 	}
 	return matched
 }
 
-// parsePasswords reads lines of user:hash, with nginx's optional :comment. As in
+// Parse reads lines of user:hash, with nginx's optional :comment. As in
 // nginx and Apache, a line that cannot be used costs only its own user, and a
 // user's first line counts. It returns such lines, and quotes no hash. A file of
 // nothing else is refused, since it is probably not a password file.
-func parsePasswords(filename string, data []byte) (*passwordFile, document.Problems, error) {
+func Parse(filename string, data []byte) (*File, document.Problems, error) {
 	text, err := textfile.Normalize(data)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", filename, err)
 	}
-	parser := passwordParser{
-		file:   &passwordFile{entries: map[string]*passwordEntry{}, decoys: map[hashCost]*passwordEntry{}},
-		hashes: map[string]string{},
+	p := parser{
+		file:      &File{entries: map[string]*Entry{}, decoys: map[hashCost]*Entry{}},
+		firstHash: map[string]string{},
 	}
 	var skipped document.Problems
 	for i, line := range strings.Split(string(text), "\n") {
@@ -85,25 +93,25 @@ func parsePasswords(filename string, data []byte) (*passwordFile, document.Probl
 		if line == "" || line[0] == '#' {
 			continue
 		}
-		if err := parser.add(line); err != nil {
+		if err := p.add(line); err != nil {
 			skipped.Addf(document.Position{File: filename, Line: i + 1}, "%v", err)
 		}
 	}
-	if len(skipped) > 0 && len(parser.file.entries) == 0 && !parser.locked {
+	if len(skipped) > 0 && len(p.file.entries) == 0 && !p.locked {
 		return nil, nil, skipped
 	}
-	return parser.file, skipped, nil
+	return p.file, skipped, nil
 }
 
-type passwordParser struct {
-	file *passwordFile
-	// hashes holds what each user's first line has, usable or not.
-	hashes map[string]string
+type parser struct {
+	file *File
+	// firstHash holds what each user's first line has, usable or not.
+	firstHash map[string]string
 	// locked is whether a line has a locked password.
 	locked bool
 }
 
-func (p *passwordParser) add(line string) error {
+func (p *parser) add(line string) error {
 	user, rest, ok := strings.Cut(line, ":")
 	if !ok {
 		return errors.New("the line has no colon; write it as user:hash, or start it with # if it is a comment")
@@ -115,13 +123,13 @@ func (p *passwordParser) add(line string) error {
 	hash, _, _ := strings.Cut(rest, ":")
 	hash, _, _ = strings.Cut(hash, " #")
 	hash = strings.TrimSpace(hash)
-	if first, repeated := p.hashes[user]; repeated {
+	if first, repeated := p.firstHash[user]; repeated {
 		if first != hash {
 			return fmt.Errorf("user %.100q has another password on an earlier line, which is the one that counts; remove one of them", user)
 		}
 		return nil
 	}
-	p.hashes[user] = hash
+	p.firstHash[user] = hash
 	if strings.HasPrefix(hash, "!") || strings.HasPrefix(hash, "*") {
 		p.locked = true
 		return fmt.Errorf("user %.100q is locked, and cannot sign in; %s", user, rehash)
@@ -134,8 +142,8 @@ func (p *passwordParser) add(line string) error {
 	return nil
 }
 
-func parseHash(hash string) (*passwordEntry, error) {
-	entry := &passwordEntry{basis: digest.Of(hash).Short()}
+func parseHash(hash string) (*Entry, error) {
+	entry := &Entry{Fingerprint: digest.Of(hash).Short()}
 	var err error
 	switch sha := shaHash.FindStringSubmatch(hash); {
 	case bcryptHash.MatchString(hash):
@@ -144,17 +152,17 @@ func parseHash(hash string) (*passwordEntry, error) {
 		if err != nil || entry.cost.work > maxBcryptCost {
 			return nil, fmt.Errorf("a bcrypt cost outside %d to %d", bcrypt.MinCost, maxBcryptCost)
 		}
-		entry.hash, err = htpasswd.AcceptBcrypt(hash)
+		entry.Hash, err = hashes.AcceptBcrypt(hash)
 	case md5Hash.MatchString(hash):
 		entry.cost.scheme = "md5"
-		entry.hash, err = htpasswd.AcceptMd5(hash)
+		entry.Hash, err = hashes.AcceptMd5(hash)
 	case sha != nil && len(sha[3]) == shaLength(sha[1]):
 		rounds, _ := strconv.Atoi(sha[2]) // 0 if the hash names none
 		entry.cost = hashCost{scheme: sha[1], work: cmp.Or(rounds, defaultRounds)}
 		if rounds > maxRounds {
 			return nil, fmt.Errorf("a hash of more than %d rounds", maxRounds)
 		}
-		entry.hash, err = htpasswd.AcceptCryptSha(hash)
+		entry.Hash, err = hashes.AcceptCryptSha(hash)
 	default:
 		return nil, fmt.Errorf("%s, where bcrypt, $apr1$, $1$, $5$ and $6$ hashes are accepted", describeHash(hash))
 	}

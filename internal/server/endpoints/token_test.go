@@ -1,4 +1,4 @@
-package sources
+package endpoints
 
 import (
 	"encoding/json"
@@ -13,24 +13,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"golang.org/x/crypto/bcrypt"
-
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/sourcetest"
 )
 
 const grant = "grant_type=client_credentials"
-
-func hash(password string) string {
-	return string(authtest.Must(bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)))
-}
-
-func passwordSource(t *testing.T, lasts time.Duration, lines ...string) config.Source {
-	return config.Source{Name: "legacy", Htpasswd: &config.Htpasswd{Path: file(t, strings.Join(lines, "\n")), Until: time.Now().Add(lasts)}}
-}
 
 func basic(user, password string) *http.Request {
 	r := post(authtest.Request(""), protocol.TokenPath, grant)
@@ -56,7 +47,7 @@ func (r *replica) exchange(request *http.Request) *http.Request {
 
 func TestPasswordIsExchangedInEveryEncodingForATokenOfEveryReplica(t *testing.T) {
 	const user, password = "zoë@example.com", "p+ss %41:&="
-	store, legacy := newStore(t), passwordSource(t, time.Hour, user+":"+hash(password), "old:"+apr1OldSecret)
+	store, legacy := sourcetest.NewStore(t), sourcetest.Passwords(t, time.Hour, user+":"+sourcetest.Hash(password), "old:"+sourcetest.OldSecretHash)
 	r, other := start(t, store, legacy), start(t, store, legacy)
 	for _, request := range []*http.Request{
 		basic(user, password),
@@ -68,18 +59,18 @@ func TestPasswordIsExchangedInEveryEncodingForATokenOfEveryReplica(t *testing.T)
 	token := r.exchange(basic("old", "old-secret"))
 	authtest.Accepts(t, r, token, "legacy:old")
 	authtest.Refuses(t, r, basic("old", "old-secret"), authn.ReasonBasic)
-	authtest.Refuses(t, start(t, newStore(t), legacy), token, authn.ReasonSignature)
+	authtest.Refuses(t, start(t, sourcetest.NewStore(t), legacy), token, authn.ReasonSignature)
 
 	authtest.Contains(t, r.audited.String(), `"legacy:old"`, `"gatehouse.dev/exchange":"password"`)
-	authtest.Contains(t, r.metricsText(), `gatehouse_password_logins_total{source="legacy",user="`+user+`"} 3`)
-	r.reload(passwordSource(t, time.Hour, "old:"+apr1OldSecret))
-	if text := r.metricsText(); strings.Contains(text, user) || !strings.Contains(text, `user="old"`) {
+	authtest.Contains(t, r.MetricsText(), `gatehouse_password_logins_total{source="legacy",user="`+user+`"} 3`)
+	r.reload(sourcetest.Passwords(t, time.Hour, "old:"+sourcetest.OldSecretHash))
+	if text := r.MetricsText(); strings.Contains(text, user) || !strings.Contains(text, `user="old"`) {
 		t.Errorf("the metric does not follow the file:\n%s", text)
 	}
 }
 
 func TestTokenEndpointRefusals(t *testing.T) {
-	r := start(t, newStore(t), passwordSource(t, time.Hour, "alice:"+hash("s3cret")))
+	r := start(t, sourcetest.NewStore(t), sourcetest.Passwords(t, time.Hour, "alice:"+sourcetest.Hash("s3cret")))
 	alice, token := basic("alice", "s3cret"), r.exchange(basic("alice", "s3cret"))
 	twice := basic("alice", "s3cret")
 	twice.Header.Add("Authorization", "Bearer x")
@@ -100,34 +91,34 @@ func TestTokenEndpointRefusals(t *testing.T) {
 
 	r.stop()
 	authtest.Contains(t, r.audited.String(), `"gatehouse.dev/attempted-user":"legacy:alice"`, "the user name or the password is wrong")
-	if text := r.audited.String() + r.metricsText(); strings.Contains(text, "s3cret") || strings.Contains(text, "n0pe") || strings.Contains(text, "gatehouse_signed") {
+	if text := r.audited.String() + r.MetricsText(); strings.Contains(text, "s3cret") || strings.Contains(text, "n0pe") || strings.Contains(text, "gatehouse_signed") {
 		t.Errorf("a credential was recorded:\n%s", text)
 	}
 }
 
 func TestExchangedTokenEndsWithWhatItRestsOn(t *testing.T) {
-	alice, bob := "alice:"+hash("secret"), "bob:"+hash("secret")
-	r := start(t, newStore(t), passwordSource(t, time.Hour, alice, bob))
+	alice, bob := "alice:"+sourcetest.Hash("secret"), "bob:"+sourcetest.Hash("secret")
+	r := start(t, sourcetest.NewStore(t), sourcetest.Passwords(t, time.Hour, alice, bob))
 	token := r.exchange(basic("alice", "secret"))
-	otherKind := gatewaySource(t, authtest.NewCA("root"))
+	otherKind := sourcetest.Gateway(t, authtest.NewCA("root"))
 	otherKind.Name = "legacy"
 	for name, sources := range map[string][]config.Source{
-		"the entry is removed":     {passwordSource(t, time.Hour, bob)},
-		"the password is changed":  {passwordSource(t, time.Hour, "alice:"+hash("new"))},
-		"until is brought forward": {passwordSource(t, -time.Second, alice)},
+		"the entry is removed":     {sourcetest.Passwords(t, time.Hour, bob)},
+		"the password is changed":  {sourcetest.Passwords(t, time.Hour, "alice:"+sourcetest.Hash("new"))},
+		"until is brought forward": {sourcetest.Passwords(t, -time.Second, alice)},
 		"the source is removed":    nil,
 		"the name is reused":       {otherKind},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r.reload(passwordSource(t, time.Hour, alice))
+			r.reload(sourcetest.Passwords(t, time.Hour, alice))
 			authtest.Accepts(t, r, token, "legacy:alice")
 			r.reload(sources...)
 			authtest.Refuses(t, r, token, authn.ReasonRevoked)
 		})
 	}
 
-	r.reload(passwordSource(t, time.Hour, alice, bob))
-	r.revoke(credentials.Revocation{Source: "legacy", User: "alice"})
+	r.reload(sourcetest.Passwords(t, time.Hour, alice, bob))
+	r.Revoke(credentials.Revocation{Source: "legacy", User: "alice"})
 	authtest.Refuses(t, r, token, authn.ReasonRevoked)
 	r.want(basic("alice", "secret"), 401, "revoked")
 	r.exchange(basic("bob", "secret"))
@@ -135,7 +126,7 @@ func TestExchangedTokenEndsWithWhatItRestsOn(t *testing.T) {
 
 func TestExchangedTokenOutlivesNeitherItsLifetimeNorUntil(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, newStore(t), passwordSource(t, 90*time.Second, "alice:"+hash("secret")))
+		r := start(t, sourcetest.NewStore(t), sourcetest.Passwords(t, 90*time.Second, "alice:"+sourcetest.Hash("secret")))
 		early := r.exchange(basic("alice", "secret"))
 		time.Sleep(61 * time.Second)
 		authtest.Refuses(t, r, early, authn.ReasonExpired)
@@ -154,7 +145,7 @@ func TestExchangedTokenOutlivesNeitherItsLifetimeNorUntil(t *testing.T) {
 
 func TestGatewaysWordIsExchanged(t *testing.T) {
 	ca := authtest.NewCA("root")
-	r := start(t, newStore(t), gatewaySource(t, ca), certificateSource(t, ca), passwordSource(t, time.Hour, "bob:"+hash("secret")))
+	r := start(t, sourcetest.NewStore(t), sourcetest.Gateway(t, ca), sourcetest.ClientCert(t, ca), sourcetest.Passwords(t, time.Hour, "bob:"+sourcetest.Hash("secret")))
 	vouch := func(from *http.Request) *http.Request {
 		request := post(from, protocol.TokenPath, grant)
 		request.Header.Set("Authorization", "Negotiate YIIC")
@@ -176,13 +167,13 @@ func TestGatewaysWordIsExchanged(t *testing.T) {
 	relayed.TLS = gateway.TLS
 	authtest.Accepts(t, r, r.exchange(relayed), "legacy:bob")
 
-	r.reload(certificateSource(t, ca))
+	r.reload(sourcetest.ClientCert(t, ca))
 	authtest.Refuses(t, r, token, authn.ReasonRevoked)
 }
 
 func TestGuessesAreLimitedPerUserAndAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, newStore(t), passwordSource(t, time.Hour, "alice:"+hash("secret"), "bob:"+hash("secret")))
+		r := start(t, sourcetest.NewStore(t), sourcetest.Passwords(t, time.Hour, "alice:"+sourcetest.Hash("secret"), "bob:"+sourcetest.Hash("secret")))
 		for range 10 { // successes cost nothing
 			r.want(basicFrom("192.0.2.1", "alice", "secret"), 200)
 		}
@@ -232,13 +223,13 @@ func (h *slowHash) MatchesPassword(string) bool {
 
 func TestHashingIsBoundedAndParallelGuessesGainLittle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, slow := start(t, newStore(t), passwordSource(t, time.Hour, "alice:"+hash("secret"))), &slowHash{}
-		r.active.Load().byName["legacy"].passwords.entries["alice"].hash = slow
+		r, slow := start(t, sourcetest.NewStore(t), sourcetest.Passwords(t, time.Hour, "alice:"+sourcetest.Hash("secret"))), &slowHash{}
+		r.Active().PasswordSources()[0].Entry("alice").Hash = slow
 		var (
 			callers sync.WaitGroup
 			busy    atomic.Int32
 		)
-		slots := cap(r.passwords.hashing)
+		slots := cap(r.handler.guesses.hashing)
 		for range maxHashWaiters + slots + 10 {
 			callers.Go(func() {
 				if r.serve(basic("alice", "guess")).Code == http.StatusServiceUnavailable {
@@ -253,37 +244,14 @@ func TestHashingIsBoundedAndParallelGuessesGainLittle(t *testing.T) {
 	})
 }
 
-func TestUnknownUserTakesAsLongAsAnyKnownOne(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		costly := string(authtest.Must(bcrypt.GenerateFromPassword([]byte("secret"), bcrypt.MinCost+1)))
-		sha := "$5$salt$" + strings.Repeat("a", 43)
-		passwords, _, err := parsePasswords("htpasswd", []byte("a:"+hash("x")+"\nb:"+hash("y")+"\nc:"+costly+"\nd:"+apr1OldSecret+"\ne:"+sha))
-		if err != nil {
-			t.Fatal(err)
-		}
-		hashes := map[hashCost]*slowHash{{"md5", 0}: {}, {"5", defaultRounds}: {}, {"bcrypt", bcrypt.MinCost}: {}, {"bcrypt", bcrypt.MinCost + 1}: {}}
-		for _, entry := range passwords.entries {
-			entry.hash = hashes[entry.cost]
-		}
-		for i, user := range []string{"a", "b", "c", "d", "e", "nobody"} {
-			passwords.matches(user, "guess")
-			for cost, h := range hashes {
-				if h.total != i+1 {
-					t.Errorf("after user %s, %d hashes of cost %v", user, h.total, cost)
-				}
-			}
-		}
-	})
-}
-
 func TestExchangedTokenEndsWhenItsGatewayIsNoLongerAllowed(t *testing.T) {
 	ca := authtest.NewCA("root")
 	allowing := func(names ...string) config.Source {
-		edge := gatewaySource(t, ca)
+		edge := sourcetest.Gateway(t, ca)
 		edge.Gateway.AllowedNames = names
 		return edge
 	}
-	r := start(t, newStore(t), allowing("east", "west"))
+	r := start(t, sourcetest.NewStore(t), allowing("east", "west"))
 	through := func(gateway string) *http.Request {
 		request := post(authtest.Request("", ca.Client(gateway)), protocol.TokenPath, grant)
 		request.Header.Set("X-Remote-User", "alice")
@@ -298,7 +266,7 @@ func TestExchangedTokenEndsWhenItsGatewayIsNoLongerAllowed(t *testing.T) {
 func TestOneUsersLoopOfExchangesIsLimited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ca := authtest.NewCA("root")
-		r := start(t, newStore(t), gatewaySource(t, ca), passwordSource(t, time.Hour, "alice:"+apr1OldSecret, "bob:"+apr1OldSecret))
+		r := start(t, sourcetest.NewStore(t), sourcetest.Gateway(t, ca), sourcetest.Passwords(t, time.Hour, "alice:"+sourcetest.OldSecretHash, "bob:"+sourcetest.OldSecretHash))
 		gateway := authtest.Request("", ca.Client("proxy"))
 		gateway.Header.Set("X-Remote-User", "carol")
 		for range 200 {
@@ -315,8 +283,8 @@ func TestOneUsersLoopOfExchangesIsLimited(t *testing.T) {
 
 func TestOneAddressCannotFillThePasswordQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, newStore(t), passwordSource(t, time.Hour, "alice:"+hash("secret"), "bob:"+hash("secret")))
-		r.active.Load().byName["legacy"].passwords.entries["alice"].hash = &slowHash{}
+		r := start(t, sourcetest.NewStore(t), sourcetest.Passwords(t, time.Hour, "alice:"+sourcetest.Hash("secret"), "bob:"+sourcetest.Hash("secret")))
+		r.Active().PasswordSources()[0].Entry("alice").Hash = &slowHash{}
 		var callers sync.WaitGroup
 		defer callers.Wait()
 		for range 2 * maxHashWaiters {

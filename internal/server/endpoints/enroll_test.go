@@ -1,4 +1,4 @@
-package sources
+package endpoints
 
 import (
 	"crypto"
@@ -22,6 +22,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/internal/testkit/sourcetest"
 )
 
 // greedyCSR asks for names that no join token gives.
@@ -56,9 +57,9 @@ func forEachKind(t *testing.T, test func(t *testing.T, body string)) {
 
 func TestEnrollmentHasTheTokensNamesAndRenewsUntilItLapses(t *testing.T) {
 	forEachKind(t, func(t *testing.T, body string) {
-		store := newStore(t)
+		store := sourcetest.NewStore(t)
 		r, other := start(t, store), start(t, store)
-		join, token := r.create(credentials.Join, "agent")
+		join, token := r.Create(credentials.Join, "agent")
 		credential := other.obtain(authtest.Request(join), protocol.EnrollPath, body)
 		for range 3 {
 			id := authtest.Accepts(t, r, credential, "gatehouse:agent")
@@ -81,23 +82,23 @@ func TestEnrollmentHasTheTokensNamesAndRenewsUntilItLapses(t *testing.T) {
 
 func TestRevocationCoversRenewalsAndUnusedJoinTokens(t *testing.T) {
 	forEachKind(t, func(t *testing.T, body string) {
-		r := start(t, newStore(t))
-		used, token := r.create(credentials.Join, "agent")
-		unused, _ := r.create(credentials.Join, "agent")
+		r := start(t, sourcetest.NewStore(t))
+		used, token := r.Create(credentials.Join, "agent")
+		unused, _ := r.Create(credentials.Join, "agent")
 		first := r.obtain(authtest.Request(used), protocol.EnrollPath, body)
 		renewed := r.obtain(first, protocol.RenewPath, body)
 
 		user := credentials.Revocation{Source: "gatehouse", User: "agent"}
-		authtest.Must(credentials.Revoke(t.Context(), r.store, user))
+		authtest.Must(credentials.Revoke(t.Context(), r.Store, user))
 		// At once, before the watch has delivered it.
 		r.want(post(renewed, protocol.RenewPath, body), 401, "revoked")
 		r.want(post(authtest.Request(unused), protocol.EnrollPath, body), 401, "revoked")
 		time.Sleep(time.Second)
 		authtest.Refuses(t, r, renewed, authn.ReasonRevoked)
-		r.unrevoke(user)
+		r.Unrevoke(user)
 		sibling := r.obtain(authtest.Request(unused), protocol.EnrollPath, body)
 
-		r.revoke(credentials.Revocation{TokenID: token.ID})
+		r.Revoke(credentials.Revocation{TokenID: token.ID})
 		authtest.Refuses(t, r, first, authn.ReasonRevoked)
 		authtest.Refuses(t, r, renewed, authn.ReasonRevoked)
 		r.want(post(renewed, protocol.RenewPath, body), 401, "revoked")
@@ -106,9 +107,9 @@ func TestRevocationCoversRenewalsAndUnusedJoinTokens(t *testing.T) {
 }
 
 func TestJoinTokenEnrollsOnceAcrossRacingReplicas(t *testing.T) {
-	store := newStore(t)
+	store := sourcetest.NewStore(t)
 	replicas := []*replica{start(t, store), start(t, store)}
-	join, _ := replicas[0].create(credentials.Join, "agent")
+	join, _ := replicas[0].Create(credentials.Join, "agent")
 	var (
 		racers sync.WaitGroup
 		won    atomic.Int32
@@ -131,8 +132,8 @@ func TestJoinTokenEnrollsOnceAcrossRacingReplicas(t *testing.T) {
 }
 
 func TestFailedEnrollmentCostsNoJoinToken(t *testing.T) {
-	r := start(t, newStore(t), passwordSource(t, time.Hour, "alice:"+hash("secret")))
-	join, _ := r.create(credentials.Join, "agent")
+	r := start(t, sourcetest.NewStore(t), sourcetest.Passwords(t, time.Hour, "alice:"+sourcetest.Hash("secret")))
+	join, _ := r.Create(credentials.Join, "agent")
 	unsigned := greedyCSR(authtest.NewKey())
 	unsigned[len(unsigned)-1]++
 	for _, body := range []string{
@@ -151,10 +152,10 @@ func TestFailedEnrollmentCostsNoJoinToken(t *testing.T) {
 
 func TestOnlyJoinTokensEnrollAndOnlyEnrollmentsRenew(t *testing.T) {
 	ca := authtest.NewCA("root")
-	r := start(t, newStore(t), certificateSource(t, ca), passwordSource(t, time.Hour, "alice:"+hash("secret")))
-	bearer, _ := r.create(credentials.Bearer, "agent")
-	join, _ := r.create(credentials.Join, "agent")
-	unused, _ := r.create(credentials.Join, "agent")
+	r := start(t, sourcetest.NewStore(t), sourcetest.ClientCert(t, ca), sourcetest.Passwords(t, time.Hour, "alice:"+sourcetest.Hash("secret")))
+	bearer, _ := r.Create(credentials.Bearer, "agent")
+	join, _ := r.Create(credentials.Join, "agent")
+	unused, _ := r.Create(credentials.Join, "agent")
 	body := enrollBody(greedyCSR(authtest.NewKey()))
 	enrolled := r.obtain(authtest.Request(join), protocol.EnrollPath, body)
 	lookalike := authtest.Request("", ca.Client("agent", func(c *x509.Certificate) { c.URIs = enrolled.TLS.PeerCertificates[0].URIs }))
@@ -168,15 +169,15 @@ func TestOnlyJoinTokensEnrollAndOnlyEnrollmentsRenew(t *testing.T) {
 	r.want(post(authtest.Request(unused), protocol.RenewPath, body), 401)
 
 	// A gateway that enrolled for its certificate relays anybody's request over it.
-	own := authtest.Must(certs.OpenCA(t.Context(), r.store, "client"))
-	r.reload(config.Source{Name: "edge", Gateway: &config.GatewaySource{CAFile: file(t, string(own.PEM())), AllowedNames: []string{"agent"}}})
+	own := authtest.Must(certs.OpenCA(t.Context(), r.Store, "client"))
+	r.reload(config.Source{Name: "edge", Gateway: &config.GatewaySource{CAFile: sourcetest.File(t, string(own.PEM())), AllowedNames: []string{"agent"}}})
 	r.want(post(enrolled, protocol.RenewPath, body), 401, "gateway")
 }
 
 func TestRenewalLoopIsLimited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := start(t, newStore(t))
-		join, _ := r.create(credentials.Join, "agent")
+		r := start(t, sourcetest.NewStore(t))
+		join, _ := r.Create(credentials.Join, "agent")
 		credential := r.obtain(authtest.Request(join), protocol.EnrollPath, "{}")
 		for range 29 {
 			r.obtain(credential, protocol.RenewPath, "{}")
@@ -186,12 +187,12 @@ func TestRenewalLoopIsLimited(t *testing.T) {
 }
 
 func TestGatewayIsNoEnrolledMachine(t *testing.T) {
-	r, body := start(t, newStore(t), gatewaySource(t, authtest.NewCA("other"))), enrollBody(greedyCSR(authtest.NewKey()))
-	join, _ := r.create(credentials.Join, "proxy")
+	r, body := start(t, sourcetest.NewStore(t), sourcetest.Gateway(t, authtest.NewCA("other"))), enrollBody(greedyCSR(authtest.NewKey()))
+	join, _ := r.Create(credentials.Join, "proxy")
 	relayed := r.obtain(authtest.Request(join), protocol.EnrollPath, body)
 	authtest.Refuses(t, r, relayed, authn.ReasonIdentity, "gateway")
 	r.want(post(relayed, protocol.RenewPath, body), 401, "gateway")
 
-	token, _ := r.create(credentials.Bearer, "proxy")
+	token, _ := r.Create(credentials.Bearer, "proxy")
 	authtest.Accepts(t, r, authtest.Request(token), "gatehouse:proxy")
 }
