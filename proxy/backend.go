@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/proxy/internal/checked"
 	"gatehouse.dev/gatehouse/proxy/internal/merge"
 )
 
@@ -15,6 +16,7 @@ type backend struct {
 	// transport carries the callers' requests.
 	transport impersonatingOnly
 	ownUser   ownUser
+	localAPIs checked.LocalAPIs
 	positions *merge.Memory
 }
 

@@ -56,7 +56,8 @@ func (r *responder) forwardAdmitted(ctx context.Context, request *checked.Reques
 func (s *sender) checkedRequest(shared *checked.Shared, body []byte) *checked.Request {
 	req := s.request
 	return &checked.Request{
-		Send: s.send, Shared: shared, Caller: s.caller, Request: req.Request, Discover: s.discover,
+		Send: s.send, Discover: s.discover, Shared: shared, APIs: &s.backend.localAPIs,
+		Caller: s.caller, Request: req.Request,
 		Call: wire.Call{
 			Method: req.in.Method, Path: req.url.Path, Query: req.url.Query(),
 			Accept: req.in.Header.Get("Accept"), ContentType: req.in.Header.Get("Content-Type"), Body: body,

@@ -58,7 +58,7 @@ func TestASmallAnswerThatNobodyReadsIsCut(t *testing.T) {
 			r.Fatal(err)
 		}
 		defer response.Body.Close()
-		time.Sleep(stallTimeout + time.Second)
+		advance(stallTimeout + time.Second)
 		if body, err := io.ReadAll(response.Body); err == nil {
 			r.Errorf("the answer %s was still waiting", body)
 		}
@@ -90,7 +90,7 @@ func TestUnreadRefusalsHoldOnlyTheirCallersShare(t *testing.T) {
 				r.Fatalf("%s: %v", token, err)
 			}
 			response.Body.Close()
-			time.Sleep(stallTimeout + time.Second)
+			advance(stallTimeout + time.Second)
 		}
 	})
 }

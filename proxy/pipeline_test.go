@@ -43,7 +43,8 @@ func TestNothingIsServedBeforeTheFirstSnapshot(t *testing.T) {
 		r.want(r.get("alice", pods), http.StatusServiceUnavailable, "starting")
 		r.proxy.Configure(r.settings)
 		r.want(r.get("alice", pods), http.StatusServiceUnavailable, "starting")
-		if r.wantForwarded(0); r.proxy.Ready() {
+		r.wantForwarded(0)
+		if r.proxy.Ready() {
 			r.Error("ready without the cluster's roles")
 		}
 	})
@@ -124,7 +125,7 @@ func TestAWriteThatCannotBeRecordedIsNotForwarded(t *testing.T) {
 			r.Errorf("%d reads were served with a full disk", served)
 		}
 		r.locked(func() { r.auditErr = nil })
-		time.Sleep(time.Second)
+		advance(time.Second)
 		r.want(r.start(r.request("alice", http.MethodPost, pods, "{}")), http.StatusOK, "")
 		if got := strings.Count(r.audit.String(), "padding="); got != served+1 {
 			r.Errorf("%d of %d reads were recorded", got, served+1)
@@ -146,7 +147,8 @@ func TestRetryIsInvitedOnlyWhenNothingCanHaveBeenStored(t *testing.T) {
 		r.answer = func(*http.Request) (*http.Response, error) { return nil, syscall.ECONNRESET }
 		for method, want := range map[string]string{http.MethodGet: "1", http.MethodPost: "", http.MethodDelete: ""} {
 			c := r.start(r.request("alice", method, pods, ""))
-			if r.want(c, http.StatusServiceUnavailable, "apiserver"); c.Header().Get("Retry-After") != want {
+			r.want(c, http.StatusServiceUnavailable, "apiserver")
+			if c.Header().Get("Retry-After") != want {
 				r.Errorf("%s: Retry-After is %q", method, c.Header().Get("Retry-After"))
 			}
 		}
@@ -202,7 +204,7 @@ func TestOneTenantsLimitsLeaveAnotherAlone(t *testing.T) {
 			r.wantForwarded(3)
 			close(release)
 			r.want(other, http.StatusOK, "")
-			time.Sleep(time.Second)
+			advance(time.Second)
 			r.want(r.get("alice", pods+c.path), http.StatusOK, "")
 		})
 	}
@@ -233,7 +235,7 @@ func TestFailedAuthenticationIsLimitedWithoutLockingAnybodyOut(t *testing.T) {
 		r.want(r.get("alice", pods), http.StatusOK, "")
 		r.callers["old"] = &authn.Identity{Source: "corp", User: "alice", Expires: time.Now()}
 		r.want(r.get("old", pods), http.StatusUnauthorized, "expired")
-		time.Sleep(time.Minute)
+		advance(time.Minute)
 		r.want(r.get("guess", pods), http.StatusUnauthorized, "")
 	})
 }
@@ -245,7 +247,7 @@ func TestAWriteThatIsHeldBackDoesNotOutliveItsGrant(t *testing.T) {
 	}{
 		"revoked":             {func(r *rig) { r.locked(func() { r.revoked = "alice" }); r.proxy.Recheck() }, http.StatusUnauthorized},
 		"member of no tenant": {func(r *rig) { r.configure(tenant("b", "bob")) }, http.StatusForbidden},
-		"expired at":          {func(*rig) { time.Sleep(10 * time.Second) }, http.StatusForbidden},
+		"expired at":          {func(*rig) { advance(10 * time.Second) }, http.StatusForbidden},
 		"{}":                  {func(r *rig) { r.configure(tenant("a", "alice")) }, http.StatusOK},
 	} {
 		withRig(t, func(r *rig) {
@@ -334,7 +336,8 @@ func TestALostRequestToAPodIsNotInvitedAgain(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.answer = func(*http.Request) (*http.Response, error) { return nil, syscall.ECONNRESET }
 		c := r.get("alice", pods+"/x/proxy/restart")
-		if r.want(c, http.StatusServiceUnavailable, "may or may not"); c.Header().Get("Retry-After") != "" {
+		r.want(c, http.StatusServiceUnavailable, "may or may not")
+		if c.Header().Get("Retry-After") != "" {
 			r.Error("the client was invited to repeat it")
 		}
 	})

@@ -64,16 +64,16 @@ func TestWhenMemoryIsShortOnlyTheHeaviestTenantPays(t *testing.T) {
 			leaveUnread("alice", pods)
 			leaveUnread("alice", pods+"?watch=1")
 		}
-		time.Sleep(time.Second)
+		advance(time.Second)
 		if got := unread.Load(); got != 21 {
 			r.Fatalf("with memory to spare, %d of 21 slow clients are left", got)
 		}
 
 		inUse.Store(201 << 20)
-		time.Sleep(pressureInterval + time.Millisecond)
+		advance(pressureInterval + time.Millisecond)
 		r.want(r.get("alice", pods), http.StatusTooManyRequests, "short of memory")
 		r.want(r.get("bob", neighboursPods), http.StatusOK, "")
-		time.Sleep(time.Second)
+		advance(time.Second)
 		if got := unread.Load(); got != 1 || !reading.open() {
 			r.Errorf("%d slow clients are left, want Bob's; Alice's healthy watch is open: %t", got, reading.open())
 		}
@@ -84,7 +84,7 @@ func TestWhenMemoryIsShortOnlyTheHeaviestTenantPays(t *testing.T) {
 		})
 
 		inUse.Store(0)
-		time.Sleep(2 * reliefTime)
+		advance(2 * reliefTime)
 		r.want(r.get("alice", pods), http.StatusOK, "")
 	})
 }
@@ -115,7 +115,7 @@ func TestACallerCannotHideItsMemoryInManyTenants(t *testing.T) {
 		synctest.Wait()
 
 		go r.proxy.resources.pressure.run(r.Context(), &r.proxy.resources.tenants, r.proxy.logger)
-		time.Sleep(pressureInterval + time.Millisecond)
+		advance(pressureInterval + time.Millisecond)
 		r.want(r.get("alice", "/api/v1/namespaces/t0/pods"), http.StatusTooManyRequests, "short of memory")
 		r.want(r.get("bob", "/api/v1/namespaces/t0/pods"), http.StatusOK, "")
 		if got := unread.Load(); got != 0 {

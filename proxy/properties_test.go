@@ -62,12 +62,12 @@ func (w *world) change(docs authz.Documents) authz.Documents {
 	case kind == 3:
 		docs.Guards = w.guards()
 	case kind == 4:
-		time.Sleep(time.Minute)
+		advance(time.Minute)
 		return docs
 	case kind == 5:
 		at := w.random.IntN(len(w.objects["pods"]))
 		w.locked(func() { w.objects["pods"][at] = w.object(w.objects["pods"][at].Namespace, w.objects["pods"][at].Name) })
-		time.Sleep(sweepInterval)
+		advance(sweepInterval)
 		return docs
 	default:
 		docs = w.withGrant(docs)

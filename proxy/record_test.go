@@ -22,7 +22,7 @@ const neighboursPods = "/api/v1/namespaces/b/pods"
 // audited waits for the records that count refusals. It returns the size of
 // the log, and how many requests of each user the log accounts for.
 func (r *rig) audited() (size int, requests map[string]int) {
-	time.Sleep(11 * time.Second)
+	advance(11 * time.Second)
 	var log string
 	r.locked(func() { log = r.audit.String() })
 	requests = map[string]int{}

@@ -44,7 +44,8 @@ func withRig(t *testing.T, test func(*rig)) {
 		}
 		r.answer = func(*http.Request) (*http.Response, error) { return respond(http.StatusOK, "{}"), nil }
 		var err error
-		if r.proxy, err = New(Options{Transport: r, Audit: r}); err != nil {
+		r.proxy, err = New(Options{Transport: r, Audit: r})
+		if err != nil {
 			t.Fatal(err)
 		}
 		r.settings = Settings{Authenticator: r, Revoked: r.isRevoked, StreamGrace: time.Hour}
@@ -64,7 +65,8 @@ func tenant(name, user string) authz.Tenant {
 
 func (r *rig) configure(tenants ...authz.Tenant) {
 	var err error
-	if r.settings.Policy, err = authz.Compile(authz.Documents{Tenants: tenants}); err != nil {
+	r.settings.Policy, err = authz.Compile(authz.Documents{Tenants: tenants})
+	if err != nil {
 		r.Fatal(err)
 	}
 	r.proxy.Configure(r.settings)
@@ -94,7 +96,8 @@ func (r *rig) isRevoked(id *authn.Identity) (revoked bool) {
 
 func (r *rig) Write(p []byte) (n int, err error) {
 	r.locked(func() {
-		if err = r.auditErr; err == nil {
+		err = r.auditErr
+		if err == nil {
 			n, err = r.audit.Write(p)
 		}
 	})
@@ -150,7 +153,8 @@ func (r *rig) start(req *http.Request) *call {
 		defer close(c.done)
 		defer func() {
 			if p := recover(); p != nil {
-				if c.aborted = true; p != http.ErrAbortHandler { //nolint:errorlint // the value itself
+				c.aborted = true
+				if p != http.ErrAbortHandler { //nolint:errorlint // the value itself
 					panic(p)
 				}
 			}
@@ -177,7 +181,8 @@ func (c *call) open() bool {
 
 func (r *rig) want(c *call, code int, text string) {
 	r.Helper()
-	if <-c.done; c.Code != code || !strings.Contains(c.Body.String(), text) {
+	<-c.done
+	if c.Code != code || !strings.Contains(c.Body.String(), text) {
 		r.Errorf("got %d %s, want %d with %q", c.Code, c.Body, code, text)
 	}
 }
@@ -191,7 +196,7 @@ func (r *rig) wantForwarded(count int) {
 
 // lastEvent returns the latest audit record, once it has been written.
 func (r *rig) lastEvent() (event auditv1.Event) {
-	time.Sleep(time.Second)
+	advance(time.Second)
 	r.locked(func() {
 		lines := strings.Split(strings.TrimSpace(r.audit.String()), "\n")
 		if err := json.Unmarshal([]byte(lines[len(lines)-1]), &event); err != nil {
@@ -200,3 +205,6 @@ func (r *rig) lastEvent() (event auditv1.Event) {
 	})
 	return event
 }
+
+// advance moves the clock of a synctest bubble on. It takes no real time.
+func advance(by time.Duration) { time.Sleep(by) }

@@ -35,17 +35,19 @@ func TestAStreamEndsWithItsGrantAndSaysWhy(t *testing.T) {
 			ending := tenant("a", "alice")
 			ending.Spec.Members[0].Expires = time.Now().Add(time.Hour)
 			r.configure(ending, tenant("b", "bob"))
-			time.Sleep(time.Hour)
+			advance(time.Hour)
 		},
 	} {
 		for _, path := range []string{watchPods, followLog} {
 			withRig(t, func(r *rig) {
 				r.answer = idle
 				mine, other := r.get("alice", path), r.get("bob", strings.Replace(path, "/a/", "/b/", 1))
-				if r.configure(tenant("a", "alice"), tenant("b", "bob")); !mine.open() {
+				r.configure(tenant("a", "alice"), tenant("b", "bob"))
+				if !mine.open() {
 					r.Fatal("a reload that changed nothing ended the stream")
 				}
-				if change(r); mine.open() || !other.open() {
+				change(r)
+				if mine.open() || !other.open() {
 					r.Fatalf("%s: %s: the caller's is open: %t; the other's: %t", why, path, mine.open(), other.open())
 				}
 				if got := r.lastEvent().Annotations["gatehouse.dev/stream-ended"]; !strings.Contains(got, why) {
@@ -68,8 +70,9 @@ func TestOnlyInteractiveStreamsOutliveTheirCredential(t *testing.T) {
 			wait       time.Duration
 			watch, log bool
 		}{{5*time.Minute - 1, true, true}, {1, false, true}, {time.Hour - 1, false, true}, {1, false, false}} {
-			time.Sleep(step.wait)
-			if r.proxy.Recheck(); watch.open() != step.watch || log.open() != step.log {
+			advance(step.wait)
+			r.proxy.Recheck()
+			if watch.open() != step.watch || log.open() != step.log {
 				r.Fatalf("%+v: the watch is open: %t; the log: %t", step, watch.open(), log.open())
 			}
 		}
@@ -96,13 +99,16 @@ func TestDrainSpreadsWatchesOutAndBoundsTheRest(t *testing.T) {
 		drained := make(chan struct{})
 		go func() { r.proxy.Drain(ctx); close(drained) }()
 
-		if time.Sleep(200 * time.Millisecond); stillOpen() == 0 || stillOpen() == len(watches) {
+		advance(200 * time.Millisecond)
+		if stillOpen() == 0 || stillOpen() == len(watches) {
 			r.Errorf("%d of %d watches are open early in the drain", stillOpen(), len(watches))
 		}
-		if time.Sleep(drainSpread); stillOpen() != 0 || !log.open() {
+		advance(drainSpread)
+		if stillOpen() != 0 || !log.open() {
 			r.Errorf("%d watches are open; the log: %t", stillOpen(), log.open())
 		}
-		if <-drained; log.open() || ctx.Err() == nil {
+		<-drained
+		if log.open() || ctx.Err() == nil {
 			r.Errorf("Drain returned with the log open: %t; after its deadline: %t", log.open(), ctx.Err() != nil)
 		}
 	})
@@ -148,7 +154,8 @@ func TestAStreamEndsWhenItsCredentialIsWithdrawnUnannounced(t *testing.T) {
 		r.answer = idle
 		mine, other := r.get("alice", watchPods), r.get("bob", "/api/v1/namespaces/b/pods?watch=1")
 		r.locked(func() { delete(r.callers, "alice") })
-		if time.Sleep(time.Minute); mine.open() || !other.open() {
+		advance(time.Minute)
+		if mine.open() || !other.open() {
 			r.Errorf("the caller's stream is open: %t; the other's: %t", mine.open(), other.open())
 		}
 	})
@@ -172,12 +179,12 @@ func TestAShellOutlivesItsGrantOnlyUnderARuleThatAdmitsItsPod(t *testing.T) {
 	outage := func(*http.Request) (*http.Response, error) { return nil, io.ErrUnexpectedEOF }
 	withRig(t, func(r *rig) {
 		dev, prod := shellUnderTwoGrants(newWorld(r, 0))
-		time.Sleep(time.Minute)
+		advance(time.Minute)
 		if !dev.open() || prod.open() {
 			r.Fatalf("the shell in dev is open: %t; that in prod: %t", dev.open(), prod.open())
 		}
 		r.locked(func() { r.answer = outage })
-		time.Sleep(time.Hour)
+		advance(time.Hour)
 		if !dev.open() {
 			r.Error("an outage ended a shell that still has its rule")
 		}
@@ -185,7 +192,7 @@ func TestAShellOutlivesItsGrantOnlyUnderARuleThatAdmitsItsPod(t *testing.T) {
 	withRig(t, func(r *rig) {
 		dev, prod := shellUnderTwoGrants(newWorld(r, 0))
 		r.locked(func() { r.answer = outage })
-		time.Sleep(time.Minute)
+		advance(time.Minute)
 		if dev.open() || prod.open() {
 			r.Errorf("with Pods that cannot be read, the shell in dev is open: %t; that in prod: %t", dev.open(), prod.open())
 		}

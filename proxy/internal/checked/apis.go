@@ -14,15 +14,15 @@ import (
 
 const apiLifetime = 30 * time.Second
 
-// localAPIs remembers which APIs the apiserver serves itself. Those honour dryRun;
-// an aggregated one may ignore it and store the object. It keeps only APIs
-// that exist, so callers cannot make it grow.
-type localAPIs struct {
+// LocalAPIs remembers which APIs one apiserver serves itself. Those honour
+// dryRun; an aggregated one may ignore it and store the object. It keeps only
+// APIs that exist, so callers cannot make it grow. Its zero value is ready.
+type LocalAPIs struct {
 	mu         sync.Mutex
 	localUntil map[string]time.Time
 }
 
-func (a *localAPIs) aggregated(ctx context.Context, send wire.Sender, as *authz.Grant, req *authz.Request) (bool, error) {
+func (a *LocalAPIs) aggregated(ctx context.Context, send wire.Sender, as *authz.Grant, req *authz.Request) (bool, error) {
 	// These two groups, which the escapes guard checks, are always Kubernetes' own.
 	if req.APIGroup == "" || req.APIGroup == "rbac.authorization.k8s.io" {
 		return false, nil

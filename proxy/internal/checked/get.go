@@ -53,7 +53,7 @@ func (r *Request) getView(ctx context.Context, o *authz.Option, call wire.Call) 
 	if err != nil {
 		return nil, err
 	}
-	answer, err := r.exchange(ctx, o, call, stored)
+	answer, err := r.fetchSuccess(ctx, o, call, stored)
 	if err != nil {
 		return nil, err
 	}

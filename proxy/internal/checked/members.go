@@ -26,9 +26,11 @@ func parseMembers(data []byte) (members, error) {
 		return nil, errors.New("it is not valid JSON")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
-	if token, err := decoder.Token(); err != nil || token == nil {
+	first, err := decoder.Token()
+	if err != nil || first == nil {
 		return nil, err
-	} else if token != json.Delim('{') {
+	}
+	if first != json.Delim('{') {
 		return nil, errors.New("an object is expected where it has something else")
 	}
 	var object members
@@ -72,7 +74,8 @@ func (object members) edit(key string, change func(members) (members, error)) (m
 		if err != nil {
 			return nil, err
 		}
-		if inner, err = change(inner); err != nil {
+		inner, err = change(inner)
+		if err != nil {
 			return nil, err
 		}
 		object[i].value = inner.encode()

@@ -145,8 +145,8 @@ func (r *Request) judge(ctx context.Context, o *authz.Option, c change) error {
 	})
 }
 
-// stillStands reports whether current is the object, or the absence, that was judged.
-func stillStands(judged, current *object) bool {
+// isAsJudged reports whether current is the object, or the absence, that was judged.
+func isAsJudged(judged, current *object) bool {
 	if judged == nil || current == nil {
 		return judged == current
 	}

@@ -36,6 +36,7 @@ type denial struct{ error }
 type Request struct {
 	Send    wire.Sender
 	Shared  *Shared
+	APIs    *LocalAPIs
 	Caller  *authn.Identity
 	Request authz.Request
 	// Call is the request as the caller sent it.

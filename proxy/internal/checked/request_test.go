@@ -100,15 +100,15 @@ func outcome(t *testing.T, reply *Reply, err error) (code int, text string) {
 }
 
 func TestFaultsUpstreamStoreAndRevealNothing(t *testing.T) {
-	read, rehearsed := step{"GET", 200, labelled("a", "5")}, step{"PATCH?dryRun", 200, labelled("a", "5")}
+	read, tried := step{"GET", 200, labelled("a", "5")}, step{"PATCH?dryRun", 200, labelled("a", "5")}
 	for name, c := range map[string]struct {
 		verb  string
 		steps []step
 		code  int
 		text  string
 	}{
-		"a write that may have landed is not sent again": {"patch", []step{read, rehearsed, {"PATCH", 504, "quoted"}, {"GET", 200, labelled("a", "6")}}, 504, "may or may not"},
-		"a failure that changed nothing is passed on":    {"patch", []step{read, rehearsed, {"PATCH", 500, "cause"}, read}, 500, "cause"},
+		"a write that may have landed is not sent again": {"patch", []step{read, tried, {"PATCH", 504, "quoted"}, {"GET", 200, labelled("a", "6")}}, 504, "may or may not"},
+		"a failure that changed nothing is passed on":    {"patch", []step{read, tried, {"PATCH", 500, "cause"}, read}, 500, "cause"},
 		"an error is withheld if the re-read fails":      {"patch", []step{read, {"PATCH?dryRun", 422, "quoted"}, {"GET", 503, "busy"}}, 503, "busy"},
 		"a dry run that returns no object stops":         {"patch", []step{read, {"PATCH?dryRun", 200, `{"apiVersion": "v1", "kind": "Status"}`}}, 403, "no object to check"},
 		"an object without versions cannot be pinned":    {"patch", []step{{"GET", 200, labelled("a", "")}}, 403, "no resourceVersions"},
@@ -127,7 +127,7 @@ func TestFaultsUpstreamStoreAndRevealNothing(t *testing.T) {
 func TestAnAPIThatBecomesAggregatedLosesItsTrust(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		send := scripted(t, step{"GET", 404, ""}, step{"GET", 200, `{"spec": {}}`}, step{"GET", 200, `{"spec": {"service": {"name": "x"}}}`})
-		var apis localAPIs
+		var apis LocalAPIs
 		want := func(want bool) {
 			t.Helper()
 			if got, err := apis.aggregated(t.Context(), send, nil, &authz.Request{APIGroup: "example.com", APIVersion: "v1"}); got != want || err != nil {
@@ -137,7 +137,7 @@ func TestAnAPIThatBecomesAggregatedLosesItsTrust(t *testing.T) {
 		want(false) // absent, which is not remembered
 		want(false)
 		want(false) // remembered
-		time.Sleep(apiLifetime)
+		advance(apiLifetime)
 		want(true)
 	})
 }
@@ -169,3 +169,6 @@ func TestAListedNameThatIsNoPathSegmentIsNotDeleted(t *testing.T) {
 		}
 	}
 }
+
+// advance moves the clock of a synctest bubble on. It takes no real time.
+func advance(by time.Duration) { time.Sleep(by) }

@@ -40,7 +40,6 @@ const (
 // Shared is what the checked requests of one process have in common. Its zero
 // value is ready.
 type Shared struct {
-	apis localAPIs
 	held share.Pool
 	// holderSteps has queues for callers and for tenants. processSteps is keyed
 	// by whether a step is large.
@@ -64,12 +63,12 @@ func (s *Shared) open(grant *authz.Grant, caller *authn.Identity) *account {
 	return &account{shared: s, holder: share.Holder{Group: grant.Tenant(), Member: caller.String()}}
 }
 
-func charged(held int) int { return max(held-unchargedBytes, 0) }
+func chargeable(held int) int { return max(held-unchargedBytes, 0) }
 
 // hold counts bytes that the request keeps. It never waits: requests that each
 // hold some and wait for more would wait for each other.
 func (a *account) hold(bytes int) error {
-	more := charged(a.held+bytes) - charged(a.held)
+	more := chargeable(a.held+bytes) - chargeable(a.held)
 	switch {
 	case a.held+bytes > maxHeldByOne:
 		return wire.Refuse(http.StatusRequestEntityTooLarge, "checking this request would hold more than %d MiB of objects; make the object smaller", maxHeldByOne>>20)
@@ -82,7 +81,7 @@ func (a *account) hold(bytes int) error {
 
 // keepOnly gives back all that is held beyond bytes.
 func (a *account) keepOnly(bytes int) {
-	if less := charged(a.held) - charged(bytes); less > 0 {
+	if less := chargeable(a.held) - chargeable(bytes); less > 0 {
 		a.shared.held.Give(a.holder, int64(less))
 	}
 	a.held = min(a.held, bytes)

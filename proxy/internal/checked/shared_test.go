@@ -87,7 +87,7 @@ func TestOneCallersStepsHoldUpNeitherItsTenantNorAnother(t *testing.T) {
 		for range cap(results) {
 			a := accountOf(t, shared, "a", "alice")
 			go func() {
-				results <- a.step(t.Context(), true, func() error { time.Sleep(3 * time.Second); return nil })
+				results <- a.step(t.Context(), true, func() error { advance(3 * time.Second); return nil })
 			}()
 		}
 		synctest.Wait()
@@ -175,7 +175,7 @@ func TestACallerInManyTenantsLeavesATurnForOthers(t *testing.T) {
 		for i := range 20 {
 			a := accountOf(t, shared, fmt.Sprintf("t%d", i), "alice")
 			steps.Go(func() {
-				_ = a.step(t.Context(), true, func() error { time.Sleep(checkTime); return nil })
+				_ = a.step(t.Context(), true, func() error { advance(checkTime); return nil })
 			})
 		}
 		synctest.Wait()

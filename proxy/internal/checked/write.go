@@ -32,7 +32,7 @@ func (r *Request) create(ctx context.Context, o *authz.Option) (*Reply, error) {
 	if b.name == "" && b.err == nil {
 		// generateName would give the real write another name.
 		held := r.account.held
-		named, _, err := r.rehearse(ctx, o, b, p, nil)
+		named, _, err := r.dryRunPinned(ctx, o, b, p, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -70,7 +70,7 @@ func (r *Request) update(ctx context.Context, o *authz.Option) (*Reply, error) {
 
 	p := pins{uid: stored.uid, version: stored.version}
 	if !wholeObject(&r.Request) {
-		return r.sendUnrehearsed(ctx, o, b, p, stored)
+		return r.sendWithoutDryRun(ctx, o, b, p, stored)
 	}
 	if mayCreate && stored.uid != "" && admitsEveryVersion(o, stored) {
 		// The uid keeps the write from creating. The version would make it lose to
@@ -106,7 +106,7 @@ func (r *Request) checkAndSend(ctx context.Context, o *authz.Option, b *body, p 
 		return nil, err
 	}
 	var call wire.Call
-	c.result, call, err = r.rehearse(ctx, o, b, p, c.stored)
+	c.result, call, err = r.dryRunPinned(ctx, o, b, p, c.stored)
 	if err != nil {
 		return nil, err
 	}
@@ -172,8 +172,8 @@ func (r *Request) tryOriginal(ctx context.Context, o *authz.Option, b *body, p p
 	return answer.Header["Warning"], nil
 }
 
-// sendUnrehearsed is for subresources that might not honour dryRun.
-func (r *Request) sendUnrehearsed(ctx context.Context, o *authz.Option, b *body, p pins, stored *object) (*Reply, error) {
+// sendWithoutDryRun is for subresources that might not honour dryRun.
+func (r *Request) sendWithoutDryRun(ctx context.Context, o *authz.Option, b *body, p pins, stored *object) (*Reply, error) {
 	if err := r.judge(ctx, o, unchanged(stored)); err != nil {
 		return nil, err
 	}
@@ -187,8 +187,8 @@ func (r *Request) sendUnrehearsed(ctx context.Context, o *authz.Option, b *body,
 	return r.commit(ctx, o, call, stored)
 }
 
-// rehearse returns what the pinned call would store, and that call.
-func (r *Request) rehearse(ctx context.Context, o *authz.Option, b *body, p pins, stored *object) (*object, wire.Call, error) {
+// dryRunPinned returns what the pinned call would store, and that call.
+func (r *Request) dryRunPinned(ctx context.Context, o *authz.Option, b *body, p pins, stored *object) (*object, wire.Call, error) {
 	call, err := r.pinned(ctx, b, p)
 	if err != nil {
 		return nil, call, err
@@ -224,7 +224,7 @@ func (r *Request) pinned(ctx context.Context, b *body, p pins) (wire.Call, error
 
 func (r *Request) dryRun(ctx context.Context, o *authz.Option, call wire.Call, stored *object) (*wire.Answer, error) {
 	if !o.TrustsDryRun(r.Request.APIGroup) {
-		aggregated, err := r.Shared.apis.aggregated(ctx, r.Send, o.Grant, &r.Request)
+		aggregated, err := r.APIs.aggregated(ctx, r.Send, o.Grant, &r.Request)
 		if err != nil {
 			return nil, err
 		}
@@ -234,5 +234,5 @@ func (r *Request) dryRun(ctx context.Context, o *authz.Option, call wire.Call, s
 	}
 	call = withQuery(call, func(query url.Values) { query.Set("dryRun", metav1.DryRunAll) })
 	call.Accept = wire.JSON
-	return r.exchange(ctx, o, call, stored)
+	return r.fetchSuccess(ctx, o, call, stored)
 }

@@ -76,9 +76,9 @@ func (r *Request) readOwned(ctx context.Context, o *authz.Option) (*object, erro
 	return stored, nil
 }
 
-// exchange sends a call that stores nothing, about the object that was read as
+// fetchSuccess sends a call that stores nothing, about the object that was read as
 // stored or found absent, and holds its answer.
-func (r *Request) exchange(ctx context.Context, o *authz.Option, call wire.Call, stored *object) (*wire.Answer, error) {
+func (r *Request) fetchSuccess(ctx context.Context, o *authz.Option, call wire.Call, stored *object) (*wire.Answer, error) {
 	call.As = o.Grant
 	answer, err := r.fetch(ctx, call)
 	if err != nil {
@@ -90,7 +90,7 @@ func (r *Request) exchange(ctx context.Context, o *authz.Option, call wire.Call,
 	return answer, nil
 }
 
-// commit is exchange for the write itself. Its success is left unread, since
+// commit is fetchSuccess for the write itself. Its success is left unread, since
 // what has been stored can no longer be refused for its size.
 func (r *Request) commit(ctx context.Context, o *authz.Option, call wire.Call, stored *object) (*Reply, error) {
 	call.As = o.Grant
@@ -125,7 +125,7 @@ func (r *Request) failure(ctx context.Context, o *authz.Option, answer *wire.Ans
 		// Absence has no version, so an object may have come and gone. Under the
 		// pin for absence, a conflict is what the apiserver says about one.
 		return r.conflict("the object does not exist, and the request names a uid or met another that has gone since; nothing was stored")
-	case err == nil && stillStands(stored, current):
+	case err == nil && isAsJudged(stored, current):
 		return answer
 	case mayHaveStored:
 		return uncertain(answer.Code)
