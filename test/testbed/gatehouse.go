@@ -9,11 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 
-	"github.com/prometheus/common/expfmt"
-	"github.com/prometheus/common/model"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"k8s.io/client-go/rest"
 )
@@ -200,32 +197,4 @@ func (g *Gatehouse) AwaitAuditEvent(stage auditv1.Stage, text string) (event aud
 // AdminGet returns the body of a 200 answer from the admin listener.
 func (g *Gatehouse) AdminGet(path string) (string, error) {
 	return get(&http.Transport{}, "http://"+g.AdminAddr+path)
-}
-
-// Metric sums the series of a metric that have the given labels, as name, value
-// pairs. A histogram gives its count, and a metric without series 0.
-func (g *Gatehouse) Metric(name string, labels ...string) (sum float64, _ error) {
-	text, err := g.AdminGet("/metrics")
-	if err != nil {
-		return 0, err
-	}
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
-	if err != nil {
-		return 0, fmt.Errorf("parse metrics: %w", err)
-	}
-	for _, series := range families[name].GetMetric() {
-		has := map[string]string{}
-		for _, label := range series.GetLabel() {
-			has[label.GetName()] = label.GetValue()
-		}
-		matches := true
-		for i := 0; i < len(labels); i += 2 {
-			matches = matches && has[labels[i]] == labels[i+1]
-		}
-		if matches {
-			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue() + float64(series.GetHistogram().GetSampleCount())
-		}
-	}
-	return sum, nil
 }

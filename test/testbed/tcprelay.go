@@ -14,11 +14,11 @@ type TCPRelay struct {
 	Addr string
 
 	listener net.Listener
-	targets  []string
 	running  sync.WaitGroup
 	accepted atomic.Int64
 
-	mu sync.Mutex
+	mu      sync.Mutex
+	targets []string
 	// era is cancelled to cut the connections accepted during it.
 	era    context.Context
 	endEra context.CancelFunc
@@ -38,6 +38,13 @@ func StartTCPRelay(targets ...string) (*TCPRelay, error) {
 
 // Accepted counts the connections so far.
 func (r *TCPRelay) Accepted() int { return int(r.accepted.Load()) }
+
+// Retarget sends later connections to these addresses. Open ones stay as they are.
+func (r *TCPRelay) Retarget(targets ...string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.targets = targets
+}
 
 // Cut closes every open connection. New ones are still accepted.
 func (r *TCPRelay) Cut() {
@@ -64,8 +71,8 @@ func (r *TCPRelay) accept() {
 		}
 		r.mu.Lock()
 		era := r.era
-		r.mu.Unlock()
 		target := r.targets[int(r.accepted.Add(1))%len(r.targets)]
+		r.mu.Unlock()
 		r.running.Go(func() { r.pipe(era, client, target) })
 	}
 }
