@@ -39,7 +39,8 @@ type measure struct {
 
 func (b *bench) measures() []measure {
 	return []measure{
-		{"requests", b.together(b.requestCost)}, {"list", b.together(b.listCost)}, {"watches", b.oneByOne(b.watchCost)},
+		{"requests", b.together(b.requestCost)}, {"h2load", b.h2loadCost},
+		{"list", b.together(b.listCost)}, {"watches", b.oneByOne(b.watchCost)},
 		{"tenants", b.manyTenants}, {"merge", b.mergedList}, {"latency", b.latency}, {"fairness", b.fairness},
 	}
 }
@@ -283,7 +284,8 @@ func (b *bench) fairness(ctx context.Context) error {
 			return err
 		})
 		served, limited, err := neighbour.paced(ctx, 100, duration)
-		if err = errors.Join(err, bypassing.Wait()); limited > 0 {
+		err = errors.Join(err, bypassing.Wait())
+		if limited > 0 {
 			return fmt.Errorf("%d of the neighbour's requests got %d", limited, http.StatusTooManyRequests)
 		}
 		b.samples.add(neighbourP99, name, quantile(served, 0.99)*1e3)

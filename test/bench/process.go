@@ -48,3 +48,26 @@ func (p process) cost(work func() error) (usage, error) {
 	after, err := p.usage()
 	return usage{after.cpu - before.cpu, after.resident - before.resident, after.peak - before.resident}, err
 }
+
+// cpuDuring returns the CPU that each process took while work ran.
+func cpuDuring(processes []process, work func() error) ([]time.Duration, error) {
+	cpu := make([]time.Duration, len(processes))
+	for i, p := range processes {
+		before, err := p.usage()
+		if err != nil {
+			return nil, err
+		}
+		cpu[i] = -before.cpu
+	}
+	if err := work(); err != nil {
+		return nil, err
+	}
+	for i, p := range processes {
+		after, err := p.usage()
+		if err != nil {
+			return nil, err
+		}
+		cpu[i] += after.cpu
+	}
+	return cpu, nil
+}

@@ -11,6 +11,7 @@ import (
 // What is measured, with its unit.
 const (
 	requestCPU       = "CPU per request, µs"
+	h2loadCPU        = "CPU per request from h2load, µs"
 	listCPU          = "CPU per GiB of list, s"
 	watchMemory      = "Memory per idle watch, KiB"
 	watchConnections = "Upstream connections"
@@ -49,6 +50,38 @@ func quantile(values []float64, q float64) float64 {
 	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)-1)+0.5)]
 }
 
+// targetTable prints results beside their targets, and leaves out what was not run.
+type targetTable struct {
+	w       io.Writer
+	samples samples
+	begun   bool
+}
+
+func (t *targetTable) row(what, shown string, value, most float64, unit string) {
+	if math.IsNaN(value) {
+		return
+	}
+	if !t.begun {
+		t.begun = true
+		_, _ = fmt.Fprint(t.w, "\n| Measure | Result | Target | Met |\n|---|--:|--:|---|\n")
+	}
+	met := "yes"
+	if value > most {
+		met = "**no**"
+	}
+	_, _ = fmt.Fprintf(t.w, "| %s | %s | %g %s | %s |\n", what, shown, most, unit, met)
+}
+
+func (t *targetTable) ratio(what, measure, subject, base string, most float64) {
+	a, b := t.samples.median(measure, subject), t.samples.median(measure, base)
+	t.row(what, fmt.Sprintf("%.2f × (%.3g / %.3g)", a/b, a, b), a/b, most, "×")
+}
+
+func (t *targetTable) absolute(what, measure, subject string, most float64, unit string) {
+	value := t.samples.median(measure, subject)
+	t.row(what, fmt.Sprintf("%.3g %s", value, unit), value, most, unit)
+}
+
 // report prints the medians, and each target beside its result, as Markdown.
 func (s samples) report(w io.Writer, o options) {
 	_, _ = fmt.Fprintf(w, "Medians of %d rounds.\n\n| Proxy | %s | %s | %s | %s for %d watches |\n|---|--:|--:|--:|--:|\n",
@@ -58,37 +91,44 @@ func (s samples) report(w io.Writer, o options) {
 			s.median(requestCPU, name), s.median(listCPU, name), s.median(watchMemory, name), s.median(watchConnections, name))
 	}
 
-	_, _ = fmt.Fprint(w, "\n| Measure | Result | Target | Met |\n|---|--:|--:|---|\n")
-	row := func(what, shown string, value, most float64, unit string) {
-		if !math.IsNaN(value) {
-			_, _ = fmt.Fprintf(w, "| %s | %s | %g %s | %s |\n", what, shown, most, unit, map[bool]string{true: "yes", false: "**no**"}[value <= most])
-		}
-	}
-	ratio := func(what, measure, subject, base string, most float64) {
-		a, b := s.median(measure, subject), s.median(measure, base)
-		row(what, fmt.Sprintf("%.2f × (%.3g / %.3g)", a/b, a, b), a/b, most, "×")
-	}
-	absolute := func(what, measure, subject string, most float64, unit string) {
-		value := s.median(measure, subject)
-		row(what, fmt.Sprintf("%.3g %s", value, unit), value, most, unit)
-	}
-	ratio("CPU per request against nginx, µs", requestCPU, gatehouse, nginx, 2)
-	ratio("CPU per request against Caddy, µs", requestCPU, gatehouse, caddy, 0.7)
-	ratio("CPU per GiB of a one-slice list against Caddy, s", listCPU, gatehouse, caddy, 0.8)
-	absolute("Memory per idle watch", watchMemory, gatehouse, 48, "KiB")
-	absolute("Upstream connections for those watches", watchConnections, gatehouse, 300, "")
-	ratio("Median GET on the real apiserver against direct, ms", getLatency, gatehouse, direct, 1.25)
-	ratio("CPU per request with 5,000 tenants against 5, µs", requestCPU, "5000 tenants", "5 tenants", 1.1)
-	absolute("Reload with 5,000 tenants", reloadTime, "5000 tenants", 2, "s")
-	absolute("Peak growth for a merged list of 200 MiB", mergeMemory, gatehouse, 64, "MiB")
-	ratio("A tenant's p99 in a flood's first 6 s against its quiet p99, ms", neighbourP99, floodStarting, quiet, 2)
-	ratio("The same in the next 6 s, with the flood's burst spent, ms", neighbourP99, flooded, quiet, 2)
+	t := &targetTable{w: w, samples: s}
+	t.ratio("CPU per request against nginx, µs", requestCPU, gatehouse, nginx, 2)
+	t.ratio("The same with h2load as the client, µs", h2loadCPU, gatehouse, nginx, 2)
+	t.ratio("CPU per request against Caddy, µs", requestCPU, gatehouse, caddy, 0.7)
+	t.ratio("CPU per GiB of a one-slice list against Caddy, s", listCPU, gatehouse, caddy, 0.8)
+	t.absolute("Memory per idle watch", watchMemory, gatehouse, 48, "KiB")
+	t.absolute("Upstream connections for those watches", watchConnections, gatehouse, 300, "")
+	t.ratio("Median GET on the real apiserver against direct, ms", getLatency, gatehouse, direct, 1.25)
+	t.ratio("CPU per request with 5,000 tenants against 5, µs", requestCPU, "5000 tenants", "5 tenants", 1.1)
+	t.absolute("Reload with 5,000 tenants", reloadTime, "5000 tenants", 2, "s")
+	t.absolute("Peak growth for a merged list of 200 MiB", mergeMemory, gatehouse, 64, "MiB")
+	t.ratio("A tenant's p99 in a flood's first 6 s against its quiet p99, ms", neighbourP99, floodStarting, quiet, 2)
+	t.ratio("The same in the next 6 s, with the flood's burst spent, ms", neighbourP99, flooded, quiet, 2)
 	if took := s.median(getLatency, impersonating); !math.IsNaN(took) {
 		_, _ = fmt.Fprintf(w, "\nA direct GET with Gatehouse's impersonation headers takes %.3g ms.\n", took)
 	}
 	if took := s.median(controlP99, quiet); !math.IsNaN(took) {
 		_, _ = fmt.Fprintf(w, "\nA client that bypasses Gatehouse has a p99 of %.3g ms when quiet, and %.3g and %.3g ms in the flood's two phases.\n",
 			took, s.median(controlP99, floodStarting), s.median(controlP99, flooded))
+	}
+}
+
+// reportFeeds prints the targets of merged lists and watches, as Markdown.
+func (s samples) reportFeeds(w io.Writer) {
+	t := &targetTable{w: w, samples: s}
+	t.ratio("CPU for 100 watchers against direct, with `sharedWatches`, s", watchersCPU, sharedSource, direct, 0.8)
+	t.ratio("The same without it, s", watchersCPU, namespacesSource, direct, 1.2)
+	t.absolute("Upstream watches for those, with `sharedWatches`", upstreamWatches, sharedSource, 1, "")
+	t.absolute("The same without it", upstreamWatches, namespacesSource, 100, "")
+	t.absolute("Peak memory when 40 informers over 30 MB list at once", listingMemory, worstCase, 256, "MiB")
+	t.absolute("The same when all stall", stalledMemory, worstCase, 256, "MiB")
+	t.ratio("A neighbour's slowest GET during 20 merged lists of 30 MB against unmerged ones, s", slowestGet, merged, unmerged, 3)
+	t.absolute("Those merged lists that failed", failedLists, merged, 0, "")
+	t.ratio("The apiserver's CPU for an informer's start with 20,000 objects elsewhere against none, with `sharedWatches`, s", startCPU(sharedSource), crowded, empty, 3)
+	t.ratio("The same without it, s", startCPU(namespacesSource), crowded, empty, 3)
+	t.absolute("Relists of 40 informers in a rolling restart, with `sharedWatches`", relists, sharedSource, 0, "")
+	if count := s.median(relists, namespacesSource); !math.IsNaN(count) {
+		_, _ = fmt.Fprintf(w, "\nWithout `sharedWatches`, that restart causes %.0f relists.\n", count)
 	}
 }
 

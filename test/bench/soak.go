@@ -65,9 +65,10 @@ func soak(ctx context.Context, bed *testbed.Bed, duration time.Duration) error {
 		for ; running.Err() == nil; time.Sleep(2 * time.Second) {
 			for _, gauge := range gauges {
 				value, err := g.Metric(gauge)
-				if seen[gauge] = append(seen[gauge], value); err != nil {
+				if err != nil {
 					return err
 				}
+				seen[gauge] = append(seen[gauge], value)
 			}
 		}
 		return nil
