@@ -10,6 +10,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/ration"
+	"gatehouse.dev/gatehouse/internal/refusal"
 	"gatehouse.dev/gatehouse/internal/server/sources"
 )
 
@@ -96,8 +97,8 @@ func (g *guessLimiter) limit(logins []login, network string) error {
 }
 
 func (g *guessLimiter) acquire(ctx context.Context, network string) (release func(), err error) {
-	busy := &refusal{status: http.StatusServiceUnavailable, code: codeUnavailable, retryAfter: time.Second,
-		description: "too many passwords are being checked; try again shortly"}
+	busy := &refusal.Refusal{Code: http.StatusServiceUnavailable, OAuthCode: codeUnavailable, RetryAfter: time.Second,
+		Message: "too many passwords are being checked; try again shortly"}
 	ahead := g.countWaiter(network, 1)
 	defer g.countWaiter(network, -1)
 	if ahead >= maxWaitersPerNetwork {

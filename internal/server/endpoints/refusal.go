@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/internal/refusal"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
 
@@ -19,45 +20,34 @@ const (
 	codeUnavailable      = "temporarily_unavailable"
 )
 
-// refusal is an answer other than 200.
-type refusal struct {
-	status      int
-	code        string
-	description string
-	retryAfter  time.Duration
-	cause       error // for the log only
+func badRequest(format string, args ...any) *refusal.Refusal {
+	return &refusal.Refusal{Code: http.StatusBadRequest, OAuthCode: codeInvalidRequest, Message: fmt.Sprintf(format, args...)}
 }
 
-func (r *refusal) Error() string { return r.description }
-
-func badRequest(format string, args ...any) *refusal {
-	return &refusal{status: http.StatusBadRequest, code: codeInvalidRequest, description: fmt.Sprintf(format, args...)}
+func unauthorized(format string, args ...any) *refusal.Refusal {
+	return &refusal.Refusal{Code: http.StatusUnauthorized, OAuthCode: codeInvalidClient, Message: fmt.Sprintf(format, args...)}
 }
 
-func unauthorized(format string, args ...any) *refusal {
-	return &refusal{status: http.StatusUnauthorized, code: codeInvalidClient, description: fmt.Sprintf(format, args...)}
-}
-
-func tooMany(what string, wait time.Duration) *refusal {
+func tooMany(what string, wait time.Duration) *refusal.Refusal {
 	wait = time.Duration(math.Ceil(wait.Seconds())) * time.Second
-	return &refusal{status: http.StatusTooManyRequests, code: codeUnavailable, retryAfter: wait,
-		description: fmt.Sprintf("%s; try again in %s", what, wait)}
+	return &refusal.Refusal{Code: http.StatusTooManyRequests, OAuthCode: codeUnavailable, RetryAfter: wait,
+		Message: fmt.Sprintf("%s; try again in %s", what, wait)}
 }
 
-func unavailable(description string, cause error) *refusal {
-	return &refusal{status: http.StatusServiceUnavailable, code: codeUnavailable, description: description, cause: cause}
+func unavailable(description string, cause error) *refusal.Refusal {
+	return &refusal.Refusal{Code: http.StatusServiceUnavailable, OAuthCode: codeUnavailable, Message: description, Cause: cause}
 }
 
-func unreadableBody(err error, remedy string) *refusal {
+func unreadableBody(err error, remedy string) *refusal.Refusal {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return &refusal{status: http.StatusRequestEntityTooLarge, code: codeInvalidRequest, description: "the body is larger than 64 KiB; " + remedy}
+		return &refusal.Refusal{Code: http.StatusRequestEntityTooLarge, OAuthCode: codeInvalidRequest, Message: "the body is larger than 64 KiB; " + remedy}
 	}
 	// The parser's error is left out, since it may quote a password.
 	return badRequest("the body cannot be read; %s", remedy)
 }
 
-func asRefusal(err error) *refusal {
-	if answer, ok := errors.AsType[*refusal](err); ok {
+func asRefusal(err error) *refusal.Refusal {
+	if answer, ok := errors.AsType[*refusal.Refusal](err); ok {
 		return answer
 	}
 	if failure, ok := errors.AsType[*authn.Error](err); ok {

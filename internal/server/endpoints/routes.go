@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,6 +13,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/ration"
+	"gatehouse.dev/gatehouse/internal/refusal"
 	"gatehouse.dev/gatehouse/internal/server/sources"
 )
 
@@ -91,8 +91,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
 	route, found := h.routes[r.URL.Path]
 	if !found {
-		h.refuse(w, r, &refusal{status: http.StatusNotFound, code: codeInvalidRequest,
-			description: "Gatehouse has no such route; check the address, and that the client is not newer than the server"})
+		h.refuse(w, r, &refusal.Refusal{Code: http.StatusNotFound, OAuthCode: codeInvalidRequest,
+			Message: "Gatehouse has no such route; check the address, and that the client is not newer than the server"})
 		return
 	}
 	status := http.StatusOK
@@ -110,7 +110,7 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route route) err
 	switch {
 	case r.Method != route.method && !headOfGet:
 		w.Header().Set("Allow", route.method)
-		return &refusal{status: http.StatusMethodNotAllowed, code: codeInvalidRequest, description: "use " + route.method + " on this route"}
+		return &refusal.Refusal{Code: http.StatusMethodNotAllowed, OAuthCode: codeInvalidRequest, Message: "use " + route.method + " on this route"}
 	case !h.sources.Ready():
 		return sources.NotReady()
 	case len(r.Header["Authorization"]) > 1:
@@ -143,19 +143,17 @@ func inJSON[T any](handle func(*request) (T, error)) func(http.ResponseWriter, *
 // a browser would ask for the password, keep it, and send it to the API.
 func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, err error) int {
 	answer := asRefusal(err)
-	if answer.status == http.StatusServiceUnavailable && answer.cause != nil {
+	if answer.Code == http.StatusServiceUnavailable && answer.Cause != nil {
 		h.outageLog.Do(func() {
-			h.logger.Error("cannot issue a credential", "route", r.URL.Path, "error", answer.cause)
+			h.logger.Error("cannot issue a credential", "route", r.URL.Path, "error", answer.Cause)
 		})
 	}
-	if answer.retryAfter > 0 {
-		w.Header().Set("Retry-After", strconv.Itoa(int(answer.retryAfter/time.Second)))
-	}
+	answer.SetRetryAfter(w.Header())
 	if record := audit.FromContext(r.Context()); record != nil {
-		record.Refusal = answer.description
+		record.Refusal = answer.Message
 	}
-	writeJSON(w, answer.status, protocol.Error{Code: answer.code, Description: answer.description})
-	return answer.status
+	writeJSON(w, answer.Code, protocol.Error{Code: answer.OAuthCode, Description: answer.Message})
+	return answer.Code
 }
 
 func writeJSON[T any](w http.ResponseWriter, status int, body T) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/internal/protocol"
+	"gatehouse.dev/gatehouse/internal/refusal"
 )
 
 // parseTokenForm reads the body, and refuses all but the client credentials grant.
@@ -20,7 +21,7 @@ func parseTokenForm(r *http.Request) error {
 	case len(grants) != 1:
 		return badRequest("the body needs one grant_type; %s", form)
 	case grants[0] != "client_credentials":
-		return &refusal{status: http.StatusBadRequest, code: codeUnsupportedGrant, description: "the grant type is not supported; " + form}
+		return &refusal.Refusal{Code: http.StatusBadRequest, OAuthCode: codeUnsupportedGrant, Message: "the grant type is not supported; " + form}
 	}
 	return nil
 }

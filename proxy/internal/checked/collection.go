@@ -262,7 +262,7 @@ func (d *deletion) stopped(err error) error {
 		return err
 	}
 	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
-		refusal.Retry = false
+		refusal.RetryAfter = 0
 	}
 	if answer, ok := errors.AsType[*wire.Answer](err); ok {
 		answer.Header.Del("Retry-After")

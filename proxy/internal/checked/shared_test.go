@@ -32,7 +32,7 @@ func TestSlowReadersOfOneTenantLeaveMemoryForOthers(t *testing.T) {
 	get := func(team, user string, size int) (*Request, int) {
 		r, options := requestOf(t, shared, team, user, "get", answering(withSpec(team, `"`+strings.Repeat("x", size)+`"`)))
 		_, _, err := r.Serve(t.Context(), options)
-		if refusal, ok := errors.AsType[*wire.Refusal](err); ok && refusal.Retry {
+		if refusal, ok := errors.AsType[*wire.Refusal](err); ok && refusal.RetryAfter > 0 {
 			return r, refusal.Code
 		} else if err != nil {
 			t.Fatal(err)

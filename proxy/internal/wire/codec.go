@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"mime"
@@ -156,4 +157,13 @@ func EncodeProtobuf(kind metav1.TypeMeta, object Message) ([]byte, error) {
 		return nil, err
 	}
 	return Wrap(&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: kind.APIVersion, Kind: kind.Kind}, Raw: raw})
+}
+
+// WriteJSON sends one of Gatehouse's own answers.
+func WriteJSON[T any](w http.ResponseWriter, code int, value *T) {
+	w.Header().Set("Content-Type", JSON)
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(value) // only a client that has left can fail this
 }

@@ -1,4 +1,4 @@
-package wire
+package refusal
 
 import (
 	"encoding/json"
@@ -26,7 +26,7 @@ func TestClientsRecogniseARefusalAndNeverSeeItsCause(t *testing.T) {
 		http.StatusServiceUnavailable:    apierrors.IsServiceUnavailable,
 	} {
 		w := httptest.NewRecorder()
-		Refuse(code, "for the caller").Because(errors.New("for the operator")).Write(w)
+		New(code, "for the caller").Because(errors.New("for the operator")).Write(w)
 		var seen apierrors.StatusError
 		if err := json.Unmarshal(w.Body.Bytes(), &seen.ErrStatus); err != nil {
 			t.Fatal(err)
@@ -43,7 +43,7 @@ func TestClientsRecogniseARefusalAndNeverSeeItsCause(t *testing.T) {
 
 func TestARetryableRefusalInvitesARetry(t *testing.T) {
 	w := httptest.NewRecorder()
-	Refuse(http.StatusServiceUnavailable, "try again").Retryable().Write(w)
+	New(http.StatusServiceUnavailable, "try again").Retryable().Write(w)
 	if got := w.Header().Get("Retry-After"); got != "1" {
 		t.Errorf("got Retry-After %q", got)
 	}
