@@ -129,7 +129,8 @@ func (c *Conn) flush() {
 		c.err = err
 	}
 	c.flushing = false
-	if c.wake(); c.closed || c.err != nil {
+	c.wake()
+	if c.closed || c.err != nil {
 		_ = c.Conn.Close() // so that a reader learns of the failure too
 	}
 }
@@ -162,7 +163,8 @@ func (c *Conn) Close() error {
 		return nil
 	}
 	c.closed = true
-	if c.wake(); !c.flushing {
+	c.wake()
+	if !c.flushing {
 		return c.Conn.Close()
 	}
 	if err := c.Conn.SetWriteDeadline(time.Now().Add(closeTimeout)); err != nil {

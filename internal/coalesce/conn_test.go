@@ -37,7 +37,8 @@ func TestEveryByteArrivesInOrderThoughCloseFollowsAtOnce(t *testing.T) {
 		}()
 		synctest.Wait()
 		got, err := io.ReadAll(far)
-		if synctest.Wait(); err != nil || !bytes.Equal(got, want) {
+		synctest.Wait()
+		if err != nil || !bytes.Equal(got, want) {
 			t.Errorf("got %d of %d bytes: %v", len(got), len(want), err)
 		}
 	})

@@ -17,7 +17,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/server/serving"
 )
 
 func (s *server) serveAdmin(ctx context.Context, listener net.Listener, spec config.GatewaySpec) error {
@@ -68,37 +67,4 @@ func selfSigned() (*tls.Certificate, error) {
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
-}
-
-func (s *server) unready() string {
-	switch {
-	case s.draining.Load():
-		return "shutting down"
-	case s.stateLost.Load():
-		return "the state is lost; restore it from a backup, or see `gatehouse state reset --help`"
-	case !serving.Ready(s.certificate):
-		return "waiting for the serving certificate"
-	case !s.sources.Ready(), !s.keyShared.Load():
-		return "waiting for the keys, tokens and revocations in the state store"
-	case !s.proxy.Ready():
-		return "waiting for the ClusterRoles from the apiserver"
-	}
-	return ""
-}
-
-// announceReady tells someone at a terminal what /readyz would.
-func (s *server) announceReady(ctx context.Context) {
-	remind := time.Now().Add(5 * time.Second)
-	for reason := s.unready(); reason != ""; reason = s.unready() {
-		if time.Now().After(remind) {
-			s.Logger.Warn("not ready yet", "reason", reason)
-			remind = time.Now().Add(time.Minute)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
-	s.Logger.Info("ready")
 }

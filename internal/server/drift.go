@@ -23,7 +23,7 @@ func (s *server) watchDrift(ctx context.Context) {
 	drifted, wait := false, driftInterval
 	var lastRefusal time.Time
 	for {
-		refused := s.refusals.noted
+		refused := s.backend.refusals.noted
 		if time.Since(lastRefusal) < driftedInterval {
 			refused, wait = nil, driftedInterval
 		}
@@ -35,7 +35,7 @@ func (s *server) watchDrift(ctx context.Context) {
 			lastRefusal = time.Now()
 		case <-time.After(wait):
 		}
-		differences, err := s.findDrift(ctx)
+		differences, err := s.backend.findDrift(ctx, s.current.Load())
 		wait = driftedInterval
 		if err != nil {
 			continue // an outage says nothing about drift
@@ -54,18 +54,17 @@ func (s *server) watchDrift(ctx context.Context) {
 	}
 }
 
-func (s *server) findDrift(ctx context.Context) ([]string, error) {
+func (b *backend) findDrift(ctx context.Context, current *snapshot) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, driftTimeout)
 	defer cancel()
-	current := s.current.Load()
-	_, differences, err := manifest.Drift(ctx, s.kube, current.spec, current.policy)
+	_, differences, err := manifest.Drift(ctx, b.client, current.spec, current.policy)
 	if apierrors.IsForbidden(err) {
 		return []string{"Gatehouse's credential may not read ClusterRoles"}, nil
 	}
 	if err != nil || len(differences) > 0 {
 		return differences, err
 	}
-	differences, err = s.refusals.confirm(ctx, s.kube, current.policy)
+	differences, err = b.refusals.confirm(ctx, b.client, current.policy)
 	if len(differences) > 0 {
 		return differences, nil
 	}

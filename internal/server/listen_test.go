@@ -11,19 +11,19 @@ import (
 	"github.com/pires/go-proxyproto"
 )
 
-func openGate(t *testing.T, rules admission, refused func()) *gate {
+func openLimited(t *testing.T, rules connectionRules, refused func()) *limitedListener {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = listener.Close() })
-	return &gate{Listener: listener, rules: func() admission { return rules }, refused: refused}
+	return &limitedListener{Listener: listener, rules: func() connectionRules { return rules }, refused: refused}
 }
 
-func dial(t *testing.T, g *gate) net.Conn {
+func dial(t *testing.T, l *limitedListener) net.Conn {
 	t.Helper()
-	conn, err := net.Dial("tcp", g.Addr().String())
+	conn, err := net.Dial("tcp", l.Addr().String())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,9 +50,9 @@ func TestProxyProtocolIsBelievedFromTrustedProxiesOnly(t *testing.T) {
 		"untrusted":      {true, "192.0.2.0/24", header(1), "127.0.0.1:", header(1)},
 		"turned off":     {false, "127.0.0.0/8", header(1), "127.0.0.1:", header(1)},
 	} {
-		g := openGate(t, admission{1, c.on, []netip.Prefix{netip.MustParsePrefix(c.trusted)}, time.Minute}, nil)
-		client := dial(t, g)
-		conn, err := g.Accept() // before any byte is sent: a slow peer must not hold up others
+		l := openLimited(t, connectionRules{1, c.on, []netip.Prefix{netip.MustParsePrefix(c.trusted)}, time.Minute}, nil)
+		client := dial(t, l)
+		conn, err := l.Accept() // before any byte is sent: a slow peer must not hold up others
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -68,17 +68,17 @@ func TestProxyProtocolIsBelievedFromTrustedProxiesOnly(t *testing.T) {
 
 func TestConnectionsPastTheLimitAreClosedUntilOneEnds(t *testing.T) {
 	refusals := make(chan struct{}, 2)
-	g := openGate(t, admission{connections: 1}, func() { refusals <- struct{}{} })
+	l := openLimited(t, connectionRules{connections: 1}, func() { refusals <- struct{}{} })
 	accepted := make(chan net.Conn, 3)
 	go func() {
-		for conn, err := g.Accept(); err == nil; conn, err = g.Accept() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
 			accepted <- conn
 		}
 	}()
 	for range 2 {
-		dial(t, g)
+		dial(t, l)
 		admitted := <-accepted
-		if _, err := io.ReadAll(dial(t, g)); err != nil {
+		if _, err := io.ReadAll(dial(t, l)); err != nil {
 			t.Fatal(err)
 		}
 		<-refusals

@@ -15,9 +15,9 @@ const stateCheckInterval = 10 * time.Second
 // restoreQuiet is how long a state that was lost must gain no record before it is used.
 const restoreQuiet = 3 * time.Second
 
-// guardState holds back the parts that use the store until it is known to be
+// watchState holds back the parts that use the store until it is known to be
 // new or whole, and then keeps an eye on it.
-func (s *server) guardState(ctx context.Context) error {
+func (s *server) watchState(ctx context.Context) error {
 	faults := repeatFilter{}
 	wasLost := false
 	for {

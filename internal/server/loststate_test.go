@@ -27,7 +27,7 @@ func TestAWaitingServerDoesNotStartOnHalfARestore(t *testing.T) {
 		must(err)
 		must(store.Mark.Set(ctx))
 		s := &server{Options: Options{Logger: slog.New(slog.DiscardHandler)}, store: store, stateBegun: make(chan struct{})}
-		go func() { _ = s.guardState(ctx) }()
+		go func() { _ = s.watchState(ctx) }()
 		synctest.Wait()
 
 		// A first attempt is undone.

@@ -13,7 +13,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/share"
 )
 
-// sharedListener puts a gate's connections into share.Connections, so that no
+// sharedListener puts the accepted connections into share.Connections, so that no
 // address or caller can hold them all.
 type sharedListener struct {
 	net.Listener
@@ -21,10 +21,10 @@ type sharedListener struct {
 }
 
 // shareConnections returns the listener for api to serve, and hooks api up to it.
-func (s *server) shareConnections(api *http.Server, gated net.Listener) net.Listener {
+func (s *server) shareConnections(api *http.Server, limited net.Listener) net.Listener {
 	sometimes := rate.Sometimes{Interval: 10 * time.Second}
 	connections := &share.Connections{
-		Limit: func() int { return min(s.current.Load().admission.connections, shareDescriptors().api) },
+		Limit: func() int { return min(s.current.Load().connectionRules.connections, shareDescriptors().api) },
 		Refused: func(who string) {
 			s.metrics.refusedConnections.Inc()
 			sometimes.Do(func() {
@@ -42,7 +42,7 @@ func (s *server) shareConnections(api *http.Server, gated net.Listener) net.List
 			sharedConnection(conn).Waiting()
 		}
 	}
-	return sharedListener{gated, connections}
+	return sharedListener{limited, connections}
 }
 
 // Accept goes beneath the connection's coalescing, so that closing it does not

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/config"
@@ -27,6 +30,12 @@ type probe func(*site) string
 // patience is how long a probe waits for something that may never happen. A
 // probe that misses it is repeated.
 const patience = 300 * time.Millisecond
+
+// soon reports whether a condition comes true within patience.
+func soon(condition func() bool) bool {
+	poll := func(context.Context) (bool, error) { return condition(), nil }
+	return wait.PollUntilContextTimeout(context.Background(), 5*time.Millisecond, patience, true, poll) == nil
+}
 
 const inA = "/api/v1/namespaces/a/"
 
@@ -58,9 +67,10 @@ func beside(held string, look probe) probe {
 }
 
 func besideASlowRead(s *site) string {
+	before := s.first.SlowReads.Load()
 	conn := s.dial("GET "+inA+"pods/slow", "")
 	defer conn.Close()
-	time.Sleep(patience)
+	soon(func() bool { return s.first.SlowReads.Load() > before })
 	return get("alice", inA+"pods/x")(s)
 }
 
@@ -98,7 +108,8 @@ func logPastItsToken(s *site) string {
 	}
 	defer response.Body.Close()
 	timer := time.AfterFunc(time.Until(expires)+patience, func() { response.Body.Close() })
-	if _, _ = io.Copy(io.Discard, response.Body); timer.Stop() {
+	_, _ = io.Copy(io.Discard, response.Body)
+	if timer.Stop() {
 		return response.Status + " ended"
 	}
 	return response.Status + " outlived"
@@ -119,8 +130,16 @@ func streamsPerConnection(s *site) string {
 	transport.DisableKeepAlives, transport.ForceAttemptHTTP2 = false, true
 	conn := authtest.Must(transport.NewClientConn(s.Context(), "https", s.address))
 	defer conn.Close()
-	time.Sleep(patience)
-	return fmt.Sprintf("%d streams", conn.Available())
+	// The server's settings precede any answer. A stranger's connection would be closed.
+	whoAmI := authtest.Must(http.NewRequest(http.MethodGet, "https://"+s.address+protocol.WhoAmIPath, nil))
+	whoAmI.Header = bearer(s.issuer.Token(authtest.Claims{"hd": "example.com"}))
+	response, err := conn.RoundTrip(whoAmI)
+	if err != nil {
+		return err.Error()
+	}
+	_, _ = io.Copy(io.Discard, response.Body)
+	_ = response.Body.Close()
+	return fmt.Sprintf("%d streams", conn.Available()+conn.InFlight())
 }
 
 func readiness(s *site) string {
@@ -181,8 +200,7 @@ func enrollmentLifetime(s *site) string {
 
 func keyFetches(s *site) string {
 	before := s.issuer.Fetches.Load()
-	time.Sleep(patience)
-	return fmt.Sprintf("fetched again and again: %t", s.issuer.Fetches.Load() > before+1)
+	return fmt.Sprintf("fetched again and again: %t", soon(func() bool { return s.issuer.Fetches.Load() > before+1 }))
 }
 
 // withCluster is the verdict on the configuration if team-a's param were value.

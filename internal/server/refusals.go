@@ -34,7 +34,7 @@ const maxRefusedPlaces = 16
 // that is the only sign that one was changed or deleted after it was applied.
 // A quota or a webhook gives 403 too, so each is confirmed before it counts.
 type refusals struct {
-	upstream http.RoundTripper
+	next http.RoundTripper
 	// noted wakes the comparison.
 	noted chan struct{}
 
@@ -54,12 +54,12 @@ type place struct {
 	namespace string
 }
 
-func newRefusals(upstream http.RoundTripper) *refusals {
-	return &refusals{upstream: upstream, noted: make(chan struct{}, 1), byGrant: map[string]*refusedGrant{}}
+func newRefusals(next http.RoundTripper) *refusals {
+	return &refusals{next: next, noted: make(chan struct{}, 1), byGrant: map[string]*refusedGrant{}}
 }
 
 func (r *refusals) RoundTrip(req *http.Request) (*http.Response, error) {
-	response, err := r.upstream.RoundTrip(req)
+	response, err := r.next.RoundTrip(req)
 	if err != nil || response.StatusCode != http.StatusForbidden {
 		return response, err
 	}
@@ -146,7 +146,7 @@ func (r *refusals) lacks(ctx context.Context, p place, wanted []rbacv1.PolicyRul
 		return false, nil
 	}
 	client, err := kube.ForConfig(&rest.Config{
-		Host: "https://apiserver.invalid", Transport: r.upstream,
+		Host: "https://apiserver.invalid", Transport: r.next,
 		Impersonate: rest.ImpersonationConfig{UserName: p.as.User, Groups: p.as.Groups},
 	})
 	if err != nil {
@@ -171,53 +171,4 @@ func (r *refusals) lacks(ctx context.Context, p place, wanted []rbacv1.PolicyRul
 	}
 	covered, _ := validation.Covers(given, wanted)
 	return !covered, nil
-}
-
-// wantedRBAC holds the rules that a policy's bindings give each subject.
-type wantedRBAC map[boundSubject][]rbacv1.PolicyRule
-
-type boundSubject struct{ kind, name, namespace string }
-
-func newWantedRBAC(policy *authz.Policy, installed cluster.Roles) wantedRBAC {
-	type roleKey struct{ namespace, name string }
-	roles := map[roleKey][]rbacv1.PolicyRule{}
-	for name, rules := range installed {
-		roles[roleKey{"", name}] = rules
-	}
-	wanted := wantedRBAC{}
-	bind := func(namespace string, ref rbacv1.RoleRef, subjects []rbacv1.Subject) {
-		role := roleKey{namespace, ref.Name}
-		if ref.Kind == "ClusterRole" {
-			role.namespace = ""
-		}
-		for _, subject := range subjects {
-			key := boundSubject{subject.Kind, subject.Name, namespace}
-			wanted[key] = append(wanted[key], roles[role]...)
-		}
-	}
-	// Each role comes before its binding.
-	for _, object := range policy.Manifests(authz.ManifestOptions{}) {
-		switch o := object.(type) {
-		case *rbacv1.Role:
-			roles[roleKey{o.Namespace, o.Name}] = o.Rules
-		case *rbacv1.ClusterRole:
-			roles[roleKey{"", o.Name}] = o.Rules
-		case *rbacv1.RoleBinding:
-			bind(o.Namespace, o.RoleRef, o.Subjects)
-		case *rbacv1.ClusterRoleBinding:
-			bind("", o.RoleRef, o.Subjects)
-		}
-	}
-	return wanted
-}
-
-func (w wantedRBAC) rules(p place) []rbacv1.PolicyRule {
-	var rules []rbacv1.PolicyRule
-	for namespace := range sets.New("", p.namespace) {
-		rules = append(rules, w[boundSubject{rbacv1.UserKind, p.as.User, namespace}]...)
-		for _, group := range p.as.Groups {
-			rules = append(rules, w[boundSubject{rbacv1.GroupKind, group, namespace}]...)
-		}
-	}
-	return rules
 }

@@ -13,14 +13,14 @@ import (
 // the oldest connection: refusing the newest would let idle ones fail the probes.
 type sideListener struct {
 	net.Listener
-	rules func() admission
+	rules func() connectionRules
 
 	mu   sync.Mutex
 	open []net.Conn // oldest first
 }
 
 func (s *server) sideListener(listener net.Listener) net.Listener {
-	return &sideListener{Listener: listener, rules: func() admission { return s.current.Load().admission }}
+	return &sideListener{Listener: listener, rules: func() connectionRules { return s.current.Load().connectionRules }}
 }
 
 func (l *sideListener) Accept() (net.Conn, error) {

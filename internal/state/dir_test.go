@@ -162,12 +162,14 @@ func killWriter(t *testing.T, path string, round, lines int) (printed []string) 
 	check(t, err)
 	check(t, writer.Start())
 	for scanner := bufio.NewScanner(output); scanner.Scan(); {
-		if printed = append(printed, scanner.Text()); len(printed) == lines {
+		printed = append(printed, scanner.Text())
+		if len(printed) == lines {
 			time.Sleep(rand.N(4 * time.Millisecond)) // chooses the point of the kill
 			check(t, writer.Process.Kill())
 		}
 	}
-	if _ = writer.Wait(); complaint.Len() > 0 {
+	_ = writer.Wait()
+	if complaint.Len() > 0 {
 		t.Fatalf("the writer failed: %s", &complaint)
 	}
 	return printed

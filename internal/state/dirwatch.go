@@ -38,9 +38,11 @@ func (d *Dir) Watch(ctx context.Context, prefix string, changed func(map[string]
 	defer ticker.Stop()
 	for {
 		info, err := os.Stat(filepath.Join(d.path, recordsDir))
-		if err != nil || !directory.unchanged(info) || delivered == nil || time.Since(scanned) > rescanInterval {
+		mayDiffer := err != nil || !directory.unchanged(info)
+		if mayDiffer || delivered == nil || time.Since(scanned) > rescanInterval {
 			scanned = time.Now()
-			switch values, err := scanner.scan(); {
+			values, err := scanner.scan()
+			switch {
 			case err != nil:
 				if delivered != nil || failure != err.Error() {
 					changed(nil, err)
@@ -167,7 +169,8 @@ func (s *scanner) load(dir *atomicfile.Dir, name string) (*scannedFile, error) {
 		file = &scannedFile{}
 	}
 	if !file.unchanged(info) {
-		if file.record, err = s.store.read(dir, name); err != nil {
+		file.record, err = s.store.read(dir, name)
+		if err != nil {
 			delete(s.files, name)
 			return nil, err
 		}

@@ -15,7 +15,8 @@ func SharedKey(ctx context.Context, store Store, name string) ([]byte, error) {
 	if errors.Is(err, ErrNotFound) {
 		key = make([]byte, keyBytes)
 		rand.Read(key)
-		if err = store.Create(ctx, name, key); errors.Is(err, ErrExists) {
+		err = store.Create(ctx, name, key)
+		if errors.Is(err, ErrExists) {
 			key, err = store.Get(ctx, name)
 		}
 	}

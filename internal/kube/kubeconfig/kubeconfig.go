@@ -180,7 +180,8 @@ func resolveToken(config *rest.Config) error {
 		if err != nil {
 			return fmt.Errorf("tokenFile %s: %w", path, err)
 		}
-		if config.BearerToken = string(bytes.TrimSpace(text)); config.BearerToken == "" {
+		config.BearerToken = string(bytes.TrimSpace(text))
+		if config.BearerToken == "" {
 			return fmt.Errorf("tokenFile %s is empty; write the token to it", path)
 		}
 		// client-go reads the file again from time to time, but only as plain text.

@@ -123,8 +123,9 @@ func runPlugin(ctx context.Context, config *rest.Config) (*clientauthv1.ExecCred
 		return nil, fmt.Errorf("%w; %s", err, strings.TrimSpace("run it by hand as Gatehouse's user to see why. "+plugin.InstallHint))
 	}
 	var answer clientauthv1.ExecCredential // v1beta1 has the same fields
-	if json.Unmarshal(output.Bytes(), &answer) != nil || answer.APIVersion != plugin.APIVersion || answer.Status == nil ||
-		answer.Status.Token == "" && answer.Status.ClientCertificateData == "" {
+	err = json.Unmarshal(output.Bytes(), &answer)
+	hasCredential := answer.Status != nil && (answer.Status.Token != "" || answer.Status.ClientCertificateData != "")
+	if err != nil || answer.APIVersion != plugin.APIVersion || !hasCredential {
 		return nil, fmt.Errorf("it printed no %s ExecCredential in JSON with a token or a certificate; run it by hand to see what it prints", plugin.APIVersion)
 	}
 	return answer.Status, nil

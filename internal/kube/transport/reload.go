@@ -22,7 +22,7 @@ import (
 // session is an immutable credential with the connections that go with it.
 type session struct {
 	authorization []string // the header's value; nil without a token
-	fleet         *fleet
+	servers       *serverSet
 	// fingerprint covers what a connection is made with. A new token needs no new ones.
 	fingerprint [sha256.Size]byte
 	notAfter    time.Time
@@ -36,30 +36,35 @@ func (t *Transport) Run(ctx context.Context) {
 	loops.Go(func() {
 		eachSecond(ctx, func() {
 			if s := t.current.Load(); s != nil {
-				s.fleet.maintain(ctx, s.authorization)
+				s.servers.maintain(ctx, s.authorization)
 			}
 		})
 	})
 	var failure string
-	var repeats int
+	var reported bool
 	var warned time.Time
 	eachSecond(ctx, func() {
-		if err := t.reload(ctx); err == nil || ctx.Err() != nil {
+		err := t.reload(ctx)
+		switch {
+		case err == nil || ctx.Err() != nil:
 			failure = ""
-		} else if err.Error() != failure {
+		case err.Error() != failure:
 			// Files are normally inconsistent for a moment, while they are being replaced.
-			failure, repeats = err.Error(), 1
-		} else if repeats++; repeats == 2 {
+			failure, reported = err.Error(), false
+		case !reported:
+			reported = true
 			t.logger.Error("cannot reload the upstream credential; keeping the current one", "error", err)
 		}
-		if notAfter := t.NotAfter(); !notAfter.IsZero() && time.Now().After(notAfter) && time.Since(warned) > time.Minute {
+		notAfter := t.NotAfter()
+		expired := !notAfter.IsZero() && time.Now().After(notAfter)
+		if expired && time.Since(warned) > time.Minute {
 			warned = time.Now()
 			t.logger.Error("the upstream credential has expired; replace it, or run gatehouse init again", "not_after", notAfter)
 		}
 	})
 	loops.Wait()
 	if s := t.current.Load(); s != nil {
-		s.fleet.retire()
+		s.servers.retire()
 	}
 }
 
@@ -88,7 +93,8 @@ func (t *Transport) reload(ctx context.Context) error {
 	}
 	var notAfter time.Time
 	if usesPlugin(config) {
-		if config, notAfter, err = t.plugin.complete(ctx, config, t.rejected.Swap(false)); err != nil {
+		config, notAfter, err = t.plugin.complete(ctx, config, t.rejected.Swap(false))
+		if err != nil {
 			return err
 		}
 	}
@@ -146,28 +152,30 @@ func (t *Transport) adopt(config *rest.Config, notAfter time.Time) error {
 
 	old := t.current.Load()
 	if old != nil && old.fingerprint == fingerprint {
-		next.fleet = old.fleet
+		next.servers = old.servers
 		t.current.Store(next)
 		return nil
 	}
-	if now := time.Now(); old != nil && certificate != nil && (old.notAfter.IsZero() || now.Before(old.notAfter)) {
+	now := time.Now()
+	oldStillWorks := old != nil && (old.notAfter.IsZero() || now.Before(old.notAfter))
+	if oldStillWorks && certificate != nil {
 		if leaf := certificate.Leaf; now.Before(leaf.NotBefore) || now.After(leaf.NotAfter) {
 			return fmt.Errorf("upstream: the new client certificate is valid only from %s to %s; replace it, or correct the clock",
 				leaf.NotBefore.Format(time.RFC3339), leaf.NotAfter.Format(time.RFC3339))
 		}
 	}
-	next.fleet = newFleet(addresses, config, tlsConfig, t.logger)
+	next.servers = newServerSet(addresses, config, tlsConfig, t.logger)
 	if old == nil {
 		t.current.Store(next)
 		return nil
 	}
-	for i, s := range next.fleet.servers[:min(len(addresses), len(old.fleet.servers))] {
-		s.health.Store(old.fleet.servers[i].health.Load())
+	for i, s := range next.servers.all[:min(len(addresses), len(old.servers.all))] {
+		s.health.Store(old.servers.all[i].health.Load())
 	}
 	t.current.Store(next)
 	// The apiserver verifies a connection's certificate on every request, so
 	// one made with the old certificate would start to fail when that expires.
-	old.fleet.retire()
+	old.servers.retire()
 	t.logger.Info("upstream connection reloaded", "not_after", next.notAfter)
 	return nil
 }
@@ -192,12 +200,14 @@ func (t *Transport) describe(config *rest.Config) ([]*url.URL, [sha256.Size]byte
 func tlsConfigFor(config *rest.Config) (tlsConfig *tls.Config, certificate *tls.Certificate, err error) {
 	tlsConfig = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: config.ServerName}
 	if len(config.CAData) > 0 {
-		if tlsConfig.RootCAs, err = pemfile.Pool(config.CAData); err != nil {
+		tlsConfig.RootCAs, err = pemfile.Pool(config.CAData)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
 	if len(config.CertData) > 0 {
-		if certificate, err = pemfile.KeyPair(config.CertData, config.KeyData); err != nil {
+		certificate, err = pemfile.KeyPair(config.CertData, config.KeyData)
+		if err != nil {
 			return nil, nil, err
 		}
 		// Left to choose, crypto/tls sends none unless the server names its CA.

@@ -117,7 +117,8 @@ func TestWritesAcrossGoAwaysArriveExactlyOnce(t *testing.T) {
 		if _, err := fmt.Fscan(r.Body, &id); err != nil {
 			t.Error(err)
 		}
-		if arrived[id].Add(1); total.Add(1)%20 == 0 {
+		arrived[id].Add(1)
+		if total.Add(1)%20 == 0 {
 			w.Header().Set("Connection", "close") // net/http's way to send GOAWAY
 		}
 	})

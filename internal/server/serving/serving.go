@@ -68,7 +68,8 @@ func fromOthers(spec config.GatewaySpec, store state.Store, wrap func(net.Listen
 		HTTPListen: acme.HTTPListen, WrapHTTPListener: wrap, TLSListen: spec.Listen, Storage: store, Logger: logger,
 	}
 	if acme.CAFile != "" {
-		if options.Roots, err = certs.ReadPool(acme.CAFile); err != nil {
+		options.Roots, err = certs.ReadPool(acme.CAFile)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -131,7 +132,9 @@ func (o *ownCertificate) open(ctx context.Context) error {
 		return err
 	}
 	names := append(o.spec.CertificateNames(), "localhost", "127.0.0.1", "::1")
-	if host, _, _ := net.SplitHostPort(o.spec.Listen); host != "" && !net.ParseIP(host).IsUnspecified() && !slices.Contains(names, host) {
+	host, _, _ := net.SplitHostPort(o.spec.Listen)
+	listensOnOneHost := host != "" && !net.ParseIP(host).IsUnspecified()
+	if listensOnOneHost && !slices.Contains(names, host) {
 		names = append(names, host)
 	}
 	issued, err := ca.Serving(names, o.spec.TLS.Lifetime, o.logger)

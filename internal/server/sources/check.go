@@ -44,7 +44,8 @@ func Discover(ctx context.Context, settings *config.OIDC) (openid.Metadata, erro
 	issuer := openid.Issuer{URL: settings.Issuer, DiscoveryURL: settings.DiscoveryURL}
 	if settings.CAFile != "" {
 		var err error
-		if issuer.Roots, err = certs.ReadPool(settings.CAFile); err != nil {
+		issuer.Roots, err = certs.ReadPool(settings.CAFile)
+		if err != nil {
 			return openid.Metadata{}, err
 		}
 	}

@@ -18,7 +18,9 @@ type formerFiles []authn.Authenticator
 // after adds the token files that one Set has and the next does not.
 func (f formerFiles) after(previous, next *Set) formerFiles {
 	for _, s := range previous.sources {
-		if now := next.byName[s.Name]; s.TokenFile != nil && (now == nil || now.fingerprint != s.fingerprint) {
+		now := next.byName[s.Name]
+		replaced := now == nil || now.fingerprint != s.fingerprint
+		if s.TokenFile != nil && replaced {
 			f = slices.Concat(formerFiles{s.authenticator}, f[:min(len(f), maxFormerFiles-1)])
 		}
 	}

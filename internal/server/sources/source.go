@@ -34,7 +34,8 @@ func (m *Manager) prepareSource(settings config.Source, previous *source) (*sour
 	var contents []byte
 	if path != "" {
 		var err error
-		if contents, err = os.ReadFile(path); err != nil {
+		contents, err = os.ReadFile(path)
+		if err != nil {
 			return nil, fmt.Errorf("%w; correct the path, which is relative to this file, or the file's permissions", err)
 		}
 	}
@@ -50,7 +51,8 @@ func (m *Manager) prepareSource(settings config.Source, previous *source) (*sour
 		err   error
 	)
 	if path != "" && settings.TokenFile == nil && settings.Htpasswd == nil {
-		if roots, err = certs.ReadPool(path); err != nil {
+		roots, err = certs.ReadPool(path)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -113,7 +115,8 @@ func certificatesIn(contents []byte) string {
 	var certificates []byte
 	for {
 		var block *pem.Block
-		if block, rest = pem.Decode(rest); block == nil {
+		block, rest = pem.Decode(rest)
+		if block == nil {
 			return string(certificates)
 		}
 		if block.Type == "CERTIFICATE" {

@@ -107,7 +107,9 @@ func (a *Authority) installRevocations(ctx context.Context, records []Revocation
 	next := NewRevoked(records)
 	if before, keys := a.revoked.Load(), a.keys.Load(); before != nil && keys != nil {
 		both := maps.Clone(next)
-		if maps.Copy(both, *before); len(both) > len(next) {
+		maps.Copy(both, *before)
+		someLifted := len(both) > len(next)
+		if someLifted {
 			a.revoked.Store(&both)
 			stored, err := a.store.Get(ctx, signingKeyName)
 			if err != nil && !errors.Is(err, state.ErrNotFound) {
@@ -135,7 +137,8 @@ func follow[T record](ctx context.Context, a *Authority, prefix string, install 
 			records, err = decodeAll[T](values)
 		}
 		if err == nil && ctx.Err() == nil {
-			loaded, err = true, install(records)
+			loaded = true
+			err = install(records)
 			defer a.changed()
 		}
 		switch {

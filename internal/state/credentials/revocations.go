@@ -25,7 +25,9 @@ func ParseID(text string) (string, error) {
 		return id, nil
 	}
 	kind, sum, _ := strings.Cut(text, ":")
-	if isStoredID(text) || kind == exchangeKind && isStoredID(sum) || (kind == "jwt" || kind == "cert") && isHex(sum, 12) {
+	exchanged := kind == exchangeKind && isStoredID(sum)
+	fromSource := (kind == "jwt" || kind == "cert") && isHex(sum, 12)
+	if isStoredID(text) || exchanged || fromSource {
 		return text, nil
 	}
 	// The text is not quoted: it may be a token.

@@ -48,7 +48,8 @@ func (a *Authority) stored(ctx context.Context, secret string, kind Kind) (*stor
 	token := (*a.tokens.Load())[id]
 	if token == nil {
 		var err error
-		if token, err = a.lookUp(ctx, id); err != nil {
+		token, err = a.lookUp(ctx, id)
+		if err != nil {
 			return nil, storeUnavailable(err)
 		}
 	}

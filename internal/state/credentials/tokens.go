@@ -124,7 +124,8 @@ func Collect(ctx context.Context, store state.Store, before time.Time) (deleted 
 			return 0, err
 		}
 		for _, r := range records {
-			if kept[r.ID] = kept[r.ID] || r.Expires.After(before); !kept[r.ID] {
+			kept[r.ID] = kept[r.ID] || r.Expires.After(before)
+			if !kept[r.ID] {
 				keys = append(keys, r.key())
 			}
 		}

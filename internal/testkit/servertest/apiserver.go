@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -28,7 +29,9 @@ const PodToken = "a-projected-token"
 // read of an object named slow, and answers the rest with what it saw.
 type APIServer struct {
 	*httptest.Server
-	name string
+	// SlowReads counts the reads of an object named slow that have arrived.
+	SlowReads atomic.Int32
+	name      string
 
 	mu      sync.Mutex
 	secrets []corev1.Secret
@@ -60,6 +63,9 @@ users: [{name: u, user: {token: %q}}]
 
 func (a *APIServer) serve(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
+	if strings.HasSuffix(r.URL.Path, "/slow") {
+		a.SlowReads.Add(1)
+	}
 	switch path := r.URL.Path; {
 	case r.URL.Query().Has("watch"), strings.HasSuffix(path, "/log"), strings.HasSuffix(path, "/slow"):
 		_ = http.NewResponseController(w).Flush()

@@ -2,36 +2,19 @@ package transport
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
-
-	"k8s.io/client-go/rest"
 )
 
-const (
-	// streamWindow is the most that a response holds while nobody reads it.
-	streamWindow = 1 << 20
-	// streamsPerConnection times streamWindow is a quarter of the connection's
-	// window, net/http's default of 1 GiB, so stalled readers cannot use it up.
-	streamsPerConnection = 250
-	// frameSize is also the size of a buffer that each connection may keep.
-	frameSize = 256 << 10
-
-	handshakeTimeout = 10 * time.Second
-	probeTimeout     = 3 * time.Second
-)
+const probeTimeout = 3 * time.Second
 
 // A server's health, best first.
 const (
@@ -41,12 +24,6 @@ const (
 	doubtful
 	down
 )
-
-// fleet is the connections made with one set of servers, roots and client certificate.
-type fleet struct {
-	servers []*server
-	turn    atomic.Uint64
-}
 
 // server is one apiserver.
 type server struct {
@@ -63,95 +40,6 @@ type server struct {
 	onlyHTTP1 atomic.Bool
 }
 
-func newFleet(addresses []*url.URL, config *rest.Config, tlsConfig *tls.Config, logger *slog.Logger) *fleet {
-	transport := func(http2 bool) *http.Transport {
-		t := &http.Transport{
-			Proxy:               config.Proxy,
-			DialContext:         config.Dial,
-			TLSClientConfig:     tlsConfig.Clone(), // net/http adds its protocols to it
-			TLSHandshakeTimeout: handshakeTimeout,
-			DisableCompression:  true,
-			MaxIdleConnsPerHost: 100,
-			IdleConnTimeout:     60 * time.Second, // before the apiserver's 90 s
-			Protocols:           new(http.Protocols),
-			HTTP2: &http.HTTP2Config{
-				// Every Audit-ID differs, so a table of headers would only churn.
-				MaxEncoderHeaderTableSize: 1,
-				MaxReadFrameSize:          frameSize,
-				MaxReceiveBufferPerStream: streamWindow,
-				SendPingTimeout:           15 * time.Second,
-				PingTimeout:               15 * time.Second,
-			},
-		}
-		t.Protocols.SetHTTP1(true)
-		t.Protocols.SetHTTP2(http2)
-		if t.Proxy == nil {
-			t.Proxy = http.ProxyFromEnvironment
-		}
-		if t.DialContext == nil {
-			t.DialContext = (&net.Dialer{Timeout: 5 * time.Second}).DialContext
-		}
-		return t
-	}
-	f := &fleet{}
-	for _, address := range addresses {
-		s := &server{address: address.JoinPath(), logger: logger, upgrades: transport(false), http1: transport(false)}
-		s.address.Path, s.address.RawPath = strings.TrimRight(address.Path, "/"), strings.TrimRight(address.RawPath, "/")
-		s.upgrades.DisableKeepAlives = true
-		dialer := transport(true)
-		s.requests.init(dialer, address)
-		s.streams.init(dialer, address)
-		f.servers = append(f.servers, s)
-	}
-	return f
-}
-
-// pick takes the healthiest servers in turn, leaving out those that have failed
-// this request. Even one that is thought to be down may yet answer.
-func (f *fleet) pick(failed []*server) *server {
-	count := uint64(len(f.servers))
-	if count == 1 {
-		return f.servers[0]
-	}
-	first := f.turn.Add(1)
-	skipped, best := uint64(0), down+1
-	for i := range count {
-		s := f.servers[(first+i)%count]
-		if health := s.health.Load(); health < best && !slices.Contains(failed, s) {
-			skipped, best = i, health
-		}
-	}
-	f.turn.Add(skipped) // or the server after a dead one would get its share too
-	return f.servers[(first+skipped)%count]
-}
-
-// retire lets the open requests finish and closes every connection after them.
-func (f *fleet) retire() {
-	for _, s := range f.servers {
-		s.requests.retire()
-		s.streams.retire()
-		s.http1.CloseIdleConnections()
-	}
-}
-
-// maintain drops spent connections and, if there is a choice of servers, asks
-// each whether it is ready.
-func (f *fleet) maintain(ctx context.Context, authorization []string) {
-	var probes sync.WaitGroup
-	for _, s := range f.servers {
-		s.requests.prune()
-		s.streams.prune()
-		if len(f.servers) > 1 {
-			probes.Go(func() {
-				if health, err := s.probe(ctx, authorization); ctx.Err() == nil {
-					s.setHealth(health, err)
-				}
-			})
-		}
-	}
-	probes.Wait()
-}
-
 func (s *server) probe(ctx context.Context, authorization []string) (int32, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -160,11 +48,11 @@ func (s *server) probe(ctx context.Context, authorization []string) (int32, erro
 		return down, err
 	}
 	request.Header.Set("User-Agent", "gatehouse")
-	trip := trip{request: request}
+	attempts := attempts{request: request}
 	for {
-		response, outcome, err := s.send(trip.outgoing(s.address, authorization))
+		response, outcome, err := s.send(attempts.outgoing(s.address, authorization))
 		if err != nil {
-			if outcome == refused && trip.again(s, outcome, 1) {
+			if outcome == refused && attempts.again(s, outcome, 1) {
 				continue
 			}
 			return down, err

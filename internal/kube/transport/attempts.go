@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// trip is one request's attempts.
-type trip struct {
+// attempts holds what has been tried for one request.
+type attempts struct {
 	request *http.Request
 	// body is the next attempt's. It is nil once an attempt has closed it.
 	body             io.ReadCloser
@@ -21,16 +21,16 @@ type trip struct {
 
 // outgoing returns the request for a server. It shares the caller's headers
 // unless the credential has to change them.
-func (t *trip) outgoing(server *url.URL, authorization []string) *http.Request {
+func (a *attempts) outgoing(server *url.URL, authorization []string) *http.Request {
 	out := &struct {
 		http.Request
 		address url.URL
-	}{*t.request, *t.request.URL}
-	out.URL, out.Host, out.RequestURI, out.Close, out.Body = &out.address, "", "", false, t.body
+	}{*a.request, *a.request.URL}
+	out.URL, out.Host, out.RequestURI, out.Close, out.Body = &out.address, "", "", false, a.body
 	out.address.Scheme, out.address.Host, out.address.User, out.address.Opaque = server.Scheme, server.Host, nil, ""
 	if server.Path != "" {
-		out.address.RawPath = server.EscapedPath() + t.request.URL.EscapedPath()
-		out.address.Path = server.Path + t.request.URL.Path
+		out.address.RawPath = server.EscapedPath() + a.request.URL.EscapedPath()
+		out.address.Path = server.Path + a.request.URL.Path
 	}
 
 	rewrite := authorization != nil || out.Header == nil
@@ -38,8 +38,8 @@ func (t *trip) outgoing(server *url.URL, authorization []string) *http.Request {
 		rewrite = rewrite || withheld(name)
 	}
 	if rewrite {
-		out.Header = make(http.Header, len(t.request.Header)+1)
-		maps.Copy(out.Header, t.request.Header)
+		out.Header = make(http.Header, len(a.request.Header)+1)
+		maps.Copy(out.Header, a.request.Header)
 		maps.DeleteFunc(out.Header, func(name string, _ []string) bool { return withheld(name) })
 		if authorization != nil {
 			out.Header["Authorization"] = authorization
@@ -52,61 +52,61 @@ func (t *trip) outgoing(server *url.URL, authorization []string) *http.Request {
 // means nothing to the apiserver, but would let net/http send a write twice.
 func withheld(name string) bool {
 	const authorization = "Authorization"
-	return len(name) == len(authorization) && strings.EqualFold(name, authorization) ||
-		name == "Idempotency-Key" || name == "X-Idempotency-Key"
+	isAuthorization := len(name) == len(authorization) && strings.EqualFold(name, authorization)
+	return isAuthorization || name == "Idempotency-Key" || name == "X-Idempotency-Key"
 }
 
 // again records a failed attempt and, if another is safe and worthwhile, prepares it.
-func (t *trip) again(server *server, outcome outcome, servers int) bool {
-	hasBody := t.request.Body != nil && t.request.Body != http.NoBody
+func (a *attempts) again(server *server, outcome outcome, servers int) bool {
+	hasBody := a.request.Body != nil && a.request.Body != http.NoBody
 	if outcome != unreachable {
-		t.body = nil
+		a.body = nil
 	}
 	var allowed bool
 	switch outcome {
 	case refused:
-		t.refusals++
-		allowed = t.refusals <= maxRefusals
+		a.refusals++
+		allowed = a.refusals <= maxRefusals
 	case unreachable:
-		t.dialFailures++
-		t.failed = append(t.failed, server)
-		allowed = t.dialFailures < servers
+		a.dialFailures++
+		a.failed = append(a.failed, server)
+		allowed = a.dialFailures < servers
 	case lost:
-		t.losses++
-		t.failed = append(t.failed, server)
-		allowed = t.losses <= servers && !hasBody && isPlainRead(t.request)
+		a.losses++
+		a.failed = append(a.failed, server)
+		allowed = a.losses <= servers && !hasBody && isPlainRead(a.request)
 	}
-	ctx := t.request.Context()
+	ctx := a.request.Context()
 	if !allowed || ctx.Err() != nil {
 		return false
 	}
-	if outcome == refused && t.refusals > 3 {
+	if outcome == refused && a.refusals > 3 {
 		select {
-		case <-time.After(time.Duration(t.refusals) * 2 * time.Millisecond):
+		case <-time.After(time.Duration(a.refusals) * 2 * time.Millisecond):
 		case <-ctx.Done():
 			return false
 		}
 	}
-	if !hasBody || t.body != nil {
+	if !hasBody || a.body != nil {
 		return true
 	}
-	if t.request.GetBody == nil {
+	if a.request.GetBody == nil {
 		return false
 	}
-	body, err := t.request.GetBody()
+	body, err := a.request.GetBody()
 	if err != nil {
 		return false
 	}
-	t.body = body
+	a.body = body
 	return true
 }
 
-// fail ends the trip with an error.
-func (t *trip) fail(err error) error {
-	if t.body != nil {
-		_ = t.body.Close()
+// fail ends the attempts with an error.
+func (a *attempts) fail(err error) error {
+	if a.body != nil {
+		_ = a.body.Close()
 	}
-	if t.losses == 0 {
+	if a.losses == 0 {
 		return &notSentError{err}
 	}
 	return err
