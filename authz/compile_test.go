@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -127,5 +128,46 @@ func TestRBACThatReachesEverySecretIsWarnedOf(t *testing.T) {
 		if got := strings.Join(p.Warnings(), "\n"); strings.Contains(got, "every Secret") != want {
 			t.Errorf("%s: got %q", rule, got)
 		}
+	}
+}
+
+func TestABadTenantIsLeftOutWithItsOwnError(t *testing.T) {
+	passthrough := func(name, namespace, source string) string {
+		return doc("Tenant", name, `{namespaces: [`+namespace+`], passthrough: {usernamePrefix: "p:"}, members: [{source: `+source+`, user: `+name+`}]}`)
+	}
+	docs := documentsOf(t, doc("Tenant", "good", "{namespaces: [a], members: [{source: corp, user: good, profile: view}]}")+
+		doc("Tenant", "typo", "{namespaces: [b], members: [{source: corp, user: typo, profile: view}, {source: corp, user: u, profile: veiw}]}")+
+		doc("Tenant", "good", "{namespaces: [c], members: [{source: corp, user: twin, profile: view}]}")+
+		passthrough("broken", "Bad_Name", "other")+passthrough("first", "d", "corp")+passthrough("second", "e", "other"))
+	p, leftOut, err := CompileEach(docs)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := map[int]string{1: `no profile "veiw"`, 2: "already defined", 3: "not a namespace's name", 5: "could collide"}
+	if len(leftOut) != len(want) {
+		t.Fatalf("left out %v", leftOut)
+	}
+	_, whole := Compile(docs)
+	for _, tenant := range leftOut {
+		got, text := tenant.Err.Error(), want[tenant.Index]
+		if text == "" || !strings.Contains(got, text) || strings.Contains(got, "\n") {
+			t.Errorf("tenant %d: got %q, want only %q", tenant.Index, got, text)
+		}
+		if whole == nil || !strings.Contains(whole.Error(), text) {
+			t.Errorf("Compile gave %v, without %q", whole, text)
+		}
+	}
+	if got := fmt.Sprint(p.Tenants(), p.Namespaces()); got != "[first good] [a d]" {
+		t.Errorf("the policy has %s", got)
+	}
+	for user, grants := range map[string]int{"good": 1, "first": 1, "typo": 0, "twin": 0} {
+		if got := len(p.Memberships(corpUser(user), noon)); got != grants {
+			t.Errorf("%s has %d grants, want %d", user, got, grants)
+		}
+	}
+
+	docs.Guards = []Guard{{Metadata: Metadata{Name: "empty"}}}
+	if p, _, err := CompileEach(docs); err == nil || p != nil {
+		t.Error("a bad guard was dropped")
 	}
 }

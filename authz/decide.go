@@ -69,9 +69,7 @@ func (p *Policy) DecideWithout(id *authn.Identity, req Request, now time.Time, s
 	})
 	d := p.decide(held, &req)
 	for _, m := range held {
-		if !m.Expires.IsZero() && (d.Until.IsZero() || m.Expires.Before(d.Until)) {
-			d.Until = m.Expires
-		}
+		d.Until = earlierEnd(d.Until, m.Expires)
 	}
 	if d.Verdict != Deny {
 		return d
@@ -106,7 +104,7 @@ func (p *Policy) decide(held []Membership, req *Request) Decision {
 	var updater *Option
 	unknownRole := ""
 	for _, m := range held {
-		if p.barrier(m.Grant.tenant, req) != nil {
+		if p.prohibition(m.Grant.tenant, req) != nil {
 			continue
 		}
 		if p.roles == nil && m.Grant.profile != nil && m.Grant.profile.clusterRole != "" && mayReach(m.Grant.tenant, req) {
@@ -175,19 +173,19 @@ func (p *Policy) otherName(held []Membership, req Request) Decision {
 
 // mayReach reports whether a ClusterRole bound for the tenant could matter.
 func mayReach(t *tenant, req *Request) bool {
-	return t.wide || t.namespaces.has(req.Namespace) || acrossNamespaces(req)
+	return t.wholeCluster || t.namespaces.has(req.Namespace) || acrossNamespaces(req)
 }
 
 func acrossNamespaces(req *Request) bool {
 	return req.Namespace == "" && req.Scope == Namespaced && (req.Verb == "list" || req.Verb == "watch")
 }
 
-// barrier returns why no rule could give the request to this tenant, or nil.
-func (p *Policy) barrier(t *tenant, req *Request) *miss {
+// prohibition returns why no rule could give the request to this tenant, or nil.
+func (p *Policy) prohibition(t *tenant, req *Request) *miss {
 	switch {
 	case !t.reachesState() && p.stateNamespaces.has(req.Namespace):
 		return &miss{text: `that namespace holds Gatehouse's own state, so only a tenant with the namespaces ["*"] and without passthrough may use it`}
-	case t.wide:
+	case t.wholeCluster:
 		return nil
 	case req.isNodeProxy():
 		return &miss{text: "nodes/proxy runs commands in every pod of a node, so no confined tenant may use it"}
@@ -232,7 +230,7 @@ func (p *Policy) leavesOutState(t *tenant, req *Request) bool {
 // gives reports whether the rule covers the request for at least one object.
 func (r *rule) gives(t *tenant, req *Request) bool {
 	if req.Resource == "" {
-		return t.wide && r.matchesPath(req)
+		return t.wholeCluster && r.matchesPath(req)
 	}
 	if !r.matches(req) {
 		return false
@@ -274,7 +272,7 @@ func (p *Policy) addConditions(o *Option, req *Request) {
 	// object. Where its RBAC is wider than the rules, so must Gatehouse.
 	create := *req
 	create.Verb, create.MayCreate = "create", false
-	barred, settled := p.barrier(o.Grant.tenant, &create) != nil, false
+	barred, settled := p.prohibition(o.Grant.tenant, &create) != nil, false
 	if !barred {
 		o.creates, settled = p.appendOptions(nil, o.Membership, &create)
 	}

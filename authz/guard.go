@@ -1,11 +1,11 @@
 package authz
 
 import (
-	"maps"
+	"fmt"
 	"slices"
 	"strings"
 
-	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/digest"
 )
 
 // guard is a Guard that is valid but has no tenant's params yet.
@@ -17,6 +17,7 @@ type guard struct {
 	rules        []*guardRule
 	params       paramUses
 	dryRunGroups []string
+	digest       digest.Sum
 	// defaults are the rules as bound for every tenant that sets no params.
 	defaults []*guardRule
 }
@@ -30,7 +31,10 @@ type guardRule struct {
 }
 
 func (c *compiler) guard(doc *Guard) *guard {
-	g := &guard{name: doc.Metadata.Name, position: doc.Position, dryRunGroups: doc.Spec.DryRunGroups, params: c.declaredParams(doc.Spec.Params)}
+	g := &guard{
+		name: doc.Metadata.Name, position: doc.Position, digest: digestOf(&doc.Spec),
+		dryRunGroups: doc.Spec.DryRunGroups, params: c.declaredParams(doc.Spec.Params),
+	}
 	if len(doc.Spec.Rules) == 0 {
 		c.problems.Addf(doc.Position, "guard %q guards nothing; give it rules", g.name)
 	}
@@ -132,42 +136,6 @@ func groupMatches(pattern, group string) bool {
 	return pattern == group || (isFamily && strings.HasSuffix(group, suffix))
 }
 
-// chooseGuards sorts the guards into those that hold and those that are off.
-func (c *compiler) chooseGuards(listed []string, at Position) {
-	names := slices.Sorted(maps.Keys(c.guards))
-	for _, name := range listed {
-		if name != all && c.guards[name] == nil {
-			c.problems.Addf(at, "there is no guard %q; %s", name, document.Suggest(name, names))
-		}
-	}
-	for _, name := range names {
-		g := c.guards[name]
-		if g.optional && !matchesAny(listed, name) {
-			c.policy.guardsOff = append(c.policy.guardsOff, g)
-		} else {
-			c.policy.guardsOn = append(c.policy.guardsOn, g)
-		}
-	}
-}
-
-// bindGuards gives the tenant the rules of its guards, and returns the guards.
-func (c *compiler) bindGuards(t *tenant, spec *TenantSpec) (bound []*guard) {
-	for _, name := range spec.SkipGuards {
-		if c.guards[name] == nil {
-			c.problems.Addf(spec.Position.At("skipGuards"), "there is no guard %q; %s", name, document.Suggest(name, slices.Sorted(maps.Keys(c.guards))))
-		}
-	}
-	t.skipGuards = spec.SkipGuards
-	for _, g := range c.policy.guardsOn {
-		if t.wide || slices.Contains(spec.SkipGuards, g.name) {
-			continue
-		}
-		rules := g.defaults
-		if len(spec.Params) > 0 {
-			rules = g.bind(g.params.bind(spec.Params, true, c.paramReporter(t, spec, "guard", g.name)))
-		}
-		t.guards = append(t.guards, rules...)
-		bound = append(bound, g)
-	}
-	return bound
+func (r *guardRule) refusal(t *tenant, message string) string {
+	return fmt.Sprintf("guard %q: %s (an administrator can lift the guard with skipGuards in tenant %q)", r.guard.name, message, t.name)
 }

@@ -63,7 +63,7 @@ func (g *Grant) karmadaMembers() (names []string, proxies bool) {
 	}
 	if role := g.profile.clusterRole; role != "" {
 		// Manifests are made offline, so any role but these might name the proxy.
-		return nil, g.tenant.wide && !slices.Contains([]string{"view", "edit", "admin"}, role)
+		return nil, g.tenant.wholeCluster && !slices.Contains([]string{"view", "edit", "admin"}, role)
 	}
 	memberProxy := &Request{APIGroup: karmadaClusterGroup, Resource: "clusters", Subresource: "proxy"}
 	searchProxy := &Request{APIGroup: "search.karmada.io", Resource: "proxying", Subresource: "proxy"}

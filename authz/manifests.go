@@ -94,20 +94,6 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 	return m.objects
 }
 
-// Namespaces returns every namespace that a tenant lists or has rules in.
-func (p *Policy) Namespaces() []string {
-	var namespaces []string
-	for _, t := range p.tenants {
-		namespaces = append(namespaces, t.namespaces...)
-	}
-	for _, g := range p.grants {
-		for _, r := range g.rules {
-			namespaces = append(namespaces, r.namespaces...)
-		}
-	}
-	return newSet(namespaces)
-}
-
 type manifests struct {
 	instance rbacname.Instance
 	objects  []Object
@@ -154,7 +140,7 @@ func (m *manifests) grant(g *Grant) {
 	}
 	t, subject := g.tenant, group(rbacname.GrantGroup(g.Tenant(), g.Profile()))
 	own := t.namespaces
-	if t.wide {
+	if t.wholeCluster {
 		own = set{""}
 	}
 	if role := g.profile.clusterRole; role != "" {

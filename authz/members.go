@@ -1,7 +1,6 @@
 package authz
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -31,6 +30,12 @@ func (m *member) matches(id *authn.Identity) bool {
 		}
 	}
 	return true
+}
+
+// firstClaim returns the claim that sorts first, as Identity.Claims has it.
+func (m *member) firstClaim() (key, value string) {
+	claim := slices.Min(slices.Collect(maps.Keys(m.Claims)))
+	return claimname.Key(claim), m.Claims[claim]
 }
 
 // String describes the member as it was written.
@@ -74,8 +79,7 @@ func (index memberIndex) add(m *member) {
 	case m.Group != "":
 		s.byGroup[m.Group] = append(s.byGroup[m.Group], m)
 	case len(m.Claims) > 0:
-		claim := slices.Min(slices.Collect(maps.Keys(m.Claims)))
-		key, value := claimname.Key(claim), m.Claims[claim]
+		key, value := m.firstClaim()
 		if s.byClaim[key] == nil {
 			s.byClaim[key] = map[string][]*member{}
 		}
@@ -135,29 +139,12 @@ func (p *Policy) Memberships(id *authn.Identity, now time.Time) []Membership {
 	return slices.CompactFunc(held, func(a, b Membership) bool { return a.Grant == b.Grant })
 }
 
-// nameRefusal returns why a user cannot go upstream under a grant, or "". Only
-// passthrough sends a caller's name, so no other grant refuses one.
-func (p *Policy) nameRefusal(g *Grant, user string) string {
-	if !g.Passthrough() {
-		return ""
-	}
-	name := g.tenant.passthrough.UsernamePrefix + user
-	var why string
-	switch {
-	case Reserved(name):
-		why = "names that start with system: or gatehouse: are reserved"
-	case name == p.upstreamUser:
-		why = "that is the name of Gatehouse's own credential"
-	default:
-		return ""
-	}
-	return fmt.Sprintf("%s would send it upstream as %q, and %s; an administrator can change the tenant's usernamePrefix, or give the caller a profile in another tenant", g.describe(), name, why)
-}
-
 func expired(expires, now time.Time) bool { return !expires.IsZero() && !now.Before(expires) }
 
-// Reserved reports whether a user or group belongs to Kubernetes or Gatehouse,
-// so that no caller may go upstream under it by its own name.
-func Reserved(name string) bool {
-	return strings.HasPrefix(name, "system:") || strings.HasPrefix(name, ReservedPrefix)
+// earlierEnd returns the earlier of two times, of which zero means never.
+func earlierEnd(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
 }

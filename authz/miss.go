@@ -25,7 +25,7 @@ const (
 	missedVerb
 	missedRuleNamespace
 	missedName
-	missedBarrier
+	missedProhibition
 )
 
 // words returns the reason, with what is known of the caller's groups.
@@ -109,8 +109,8 @@ func (p *Policy) missIn(m Membership, req *Request) miss {
 		case req.Resource == "" || !r.matches(req):
 			continue
 		case r.gives(t, req):
-			if barrier := p.barrier(t, req); barrier != nil {
-				candidate, candidate.closeness = *barrier, missedBarrier
+			if prohibition := p.prohibition(t, req); prohibition != nil {
+				candidate, candidate.closeness = *prohibition, missedProhibition
 			}
 		case r.reaches(t, req):
 			candidate.text, candidate.closeness = o.NameRefusal().Error(), missedName
@@ -130,25 +130,25 @@ func (p *Policy) generalMiss(g *Grant, req *Request) miss {
 	t := g.tenant
 	m := miss{closeness: missedVerb, position: t.position.At("namespaces")}
 	switch {
-	case !t.wide && req.isNodeProxy(), !t.reachesState() && p.stateNamespaces.has(req.Namespace):
-		m.text = p.barrier(t, req).text
+	case t.confined() && req.isNodeProxy(), !t.reachesState() && p.stateNamespaces.has(req.Namespace):
+		m.text = p.prohibition(t, req).text
 	case req.Resource == "" && isOpenPath(req.Path):
 		m.text = "that path is open to every member, but only for GET"
 	case req.Resource == "" && isOpenPath(strings.TrimSuffix(req.Path, "/")):
 		m.text = "that path is open to every member only without its last slash"
-	case !t.wide && isNamespaces(req.APIGroup, req.Resource) && req.Verb == "create":
+	case t.confined() && isNamespaces(req.APIGroup, req.Resource) && req.Verb == "create":
 		m.text = fmt.Sprintf("`gatehouse apply` creates the namespaces that tenant %q lists, which are %s; with Helm, leave out --create-namespace", t.name, brief(t.namespaces))
-	case !t.wide && req.Resource == "":
+	case t.confined() && req.Resource == "":
 		m.text = fmt.Sprintf("tenant %q is confined to its namespaces, and besides discovery such paths are only for tenants with the namespaces [\"*\"]", t.name)
 	case req.Namespace != "" && !t.covers(req.Namespace):
 		m.closeness = missedNamespace
-	case !t.wide && req.Namespace == "" && req.Scope == ClusterScoped && g.Passthrough():
+	case t.confined() && req.Namespace == "" && req.Scope == ClusterScoped && g.Passthrough():
 		m.text = fmt.Sprintf(`%s is cluster-scoped and %s is confined to its namespaces; an administrator can give it the namespaces ["*"]`, req.target(), g.describe())
-	case !t.wide && req.Namespace == "" && req.Scope == ClusterScoped:
+	case t.confined() && req.Namespace == "" && req.Scope == ClusterScoped:
 		m.text = fmt.Sprintf("%s is cluster-scoped and tenant %q is confined to its namespaces; an administrator can give it a profile with a clusterScoped rule", req.target(), t.name)
-	case g.profile == nil, !t.wide && req.Namespace == "" && !acrossNamespaces(req):
+	case g.profile == nil, t.confined() && req.Namespace == "" && !acrossNamespaces(req):
 		m.text = fmt.Sprintf("tenant %q is confined to the namespaces %s; name one of them", t.name, brief(t.namespaces))
-	case g.profile.clusterRole != "" && p.roles != nil && p.roles[g.profile.clusterRole] == nil:
+	case g.clusterRole() != "" && p.lacksRole(g.clusterRole()):
 		m.position = g.profile.position
 		m.text = fmt.Sprintf("%s names the ClusterRole %q, which the cluster does not have; an administrator can create it", g.describe(), g.profile.clusterRole)
 	default:

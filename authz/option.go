@@ -191,17 +191,6 @@ func (o *Option) describe() string {
 	return fmt.Sprintf("rule %d of %s", o.rule.written.number, o.Grant.describe())
 }
 
-func (g *Grant) describe() string {
-	if g.profile == nil {
-		return fmt.Sprintf("passthrough tenant %q", g.tenant.name)
-	}
-	return fmt.Sprintf("profile %q in tenant %q", g.profile.name, g.tenant.name)
-}
-
-func (r *guardRule) refusal(t *tenant, message string) string {
-	return fmt.Sprintf("guard %q: %s (an administrator can lift the guard with skipGuards in tenant %q)", r.guard.name, message, t.name)
-}
-
 // onlyRemovesFinalizers reports whether the write changes nothing else.
 func (w *Write) onlyRemovesFinalizers() bool {
 	if w.OldObject == nil {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/document"
 )
 
@@ -20,6 +20,7 @@ type profile struct {
 	rules        []*profileRule
 	params       paramUses
 	dryRunGroups []string
+	digest       digest.Sum
 }
 
 type profileRule struct {
@@ -35,7 +36,7 @@ type profileRule struct {
 func (c *compiler) profile(doc *Profile) *profile {
 	spec := &doc.Spec
 	p := &profile{
-		name: doc.Metadata.Name, position: doc.Position,
+		name: doc.Metadata.Name, position: doc.Position, digest: digestOf(spec),
 		clusterRole: spec.ClusterRole, dryRunGroups: spec.DryRunGroups, params: c.declaredParams(spec.Params),
 	}
 	switch {
@@ -203,26 +204,4 @@ func expand(templates []template, given map[string]Param, fault func(string) str
 		values = append(values, expanded...)
 	}
 	return newSet(values), nil
-}
-
-func nameFault(name string) string {
-	if name == "" || len(content.IsPathSegmentName(name)) > 0 ||
-		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r == 0x7f || strings.ContainsRune(`*,=!\`, r) }) {
-		return "is not an object's name; write it in full, without spaces or wildcards"
-	}
-	return ""
-}
-
-func namespaceFault(name string) string {
-	if len(validation.IsDNS1123Label(name)) > 0 {
-		return `is not a namespace's name; use lower-case letters, digits and hyphens, or "*" alone for all`
-	}
-	return ""
-}
-
-func labelFault(value string) string {
-	if value == "" || len(validation.IsValidLabelValue(value)) > 0 {
-		return "is not a label's value; use at most 63 letters, digits, hyphens, dots and underscores"
-	}
-	return ""
 }

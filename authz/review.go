@@ -38,7 +38,7 @@ func (p *Policy) Rules(id *authn.Identity, namespace string, now time.Time) auth
 			continue
 		}
 		for _, r := range slices.Concat(p.roleRules(m.Grant), m.Grant.rules) {
-			if t.wide && len(r.paths) > 0 {
+			if t.wholeCluster && len(r.paths) > 0 {
 				status.NonResourceRules = append(status.NonResourceRules, authorizationv1.NonResourceRule{Verbs: r.verbs, NonResourceURLs: r.paths})
 			}
 			rules, remarks := p.listRule(Option{Membership: m, rule: r}, namespace)
@@ -67,7 +67,7 @@ func (p *Policy) listRule(o Option, namespace string) (rules []authorizationv1.R
 				if verb == "get" && req.RunsCommands() {
 					req.Verb = "create"
 				}
-				return verb == "impersonate" || p.barrier(t, &req) != nil || !matchesAny(r.verbs, req.Verb)
+				return verb == "impersonate" || p.prohibition(t, &req) != nil || !matchesAny(r.verbs, req.Verb)
 			})
 			// Over WebSocket, whoever may create an exec gets it.
 			if req.RunsCommands() && slices.Contains(verbs, "create") && !slices.Contains(verbs, "get") {
@@ -84,7 +84,7 @@ func (p *Policy) listRule(o Option, namespace string) (rules []authorizationv1.R
 	if len(r.labels) > 0 {
 		notes = append(notes, o.describe()+" holds only for the labels "+r.labels.String())
 	}
-	if !t.wide && r.reach != inCluster && slices.Contains(r.resources, all) {
+	if t.confined() && r.reach != inCluster && slices.Contains(r.resources, all) {
 		notes = append(notes, o.describe()+" covers only namespaced resources, less what guards deny")
 	}
 	return rules, notes

@@ -3,8 +3,6 @@ package authz
 import (
 	"slices"
 	"strings"
-
-	rbacv1 "k8s.io/api/rbac/v1"
 )
 
 // reach says where a rule holds.
@@ -83,7 +81,7 @@ type rule struct {
 
 func (r *rule) reaches(t *tenant, req *Request) bool {
 	switch {
-	case r.reach == asBound && t.wide:
+	case r.reach == asBound && t.wholeCluster:
 		return true
 	case r.reach == inCluster:
 		return req.Scope == ClusterScoped
@@ -95,16 +93,22 @@ func (r *rule) reaches(t *tenant, req *Request) bool {
 
 // everywhere reports whether the rule holds in every namespace.
 func (r *rule) everywhere(t *tenant) bool {
-	return r.reach == inEvery || t.wide && (r.reach == inTenant || r.reach == asBound)
+	return r.reach == inEvery || (t.wholeCluster && r.followsTenant())
 }
+
+// followsTenant reports whether the tenant's namespaces say where the rule holds.
+func (r *rule) followsTenant() bool { return r.reach == inTenant || r.reach == asBound }
 
 // listed returns the namespaces in which the rule holds by name.
 func (r *rule) listed(t *tenant) set {
-	if r.reach == inTenant || r.reach == asBound {
+	if r.followsTenant() {
 		return t.namespaces
 	}
 	return r.namespaces
 }
+
+// selects reports whether the rule gives only some of a namespace's objects.
+func (r *rule) selects() bool { return r.names != nil || r.labels != nil || r.subjects != nil }
 
 func (r *rule) allowsName(name string) bool { return r.names == nil || r.names.has(name) }
 
@@ -114,25 +118,9 @@ func (r *rule) matchesPath(req *Request) bool {
 	})
 }
 
-func roleRules(rules []rbacv1.PolicyRule) []*rule {
-	compiled := make([]*rule, len(rules))
-	for i, r := range rules {
-		compiled[i] = &rule{
-			// To RBAC a *suffix is only a name that no resource has.
-			target: target{r.APIGroups, slices.DeleteFunc(slices.Clone(r.Resources), isFamily), r.Verbs},
-			paths:  r.NonResourceURLs,
-			reach:  asBound,
-		}
-		if len(r.ResourceNames) > 0 {
-			compiled[i].names = newSet(r.ResourceNames)
-		}
-	}
-	return compiled
-}
-
 // namespaceRules show a tenant its own Namespace objects.
 func namespaceRules(t *tenant, p *profile) []*rule {
-	if !t.wide && len(t.namespaces) == 0 {
+	if t.confined() && len(t.namespaces) == 0 {
 		return nil
 	}
 	core, namespaces := []string{""}, []string{"namespaces"}

@@ -52,7 +52,7 @@ func (p *Policy) whyNotShareable(req *Request, d *Decision) string {
 // watcherMay reports whether the watcher's role, as far as it is known, gives
 // the request for objects of every name.
 func (p *Policy) watcherMay(req *Request) bool {
-	return slices.ContainsFunc(p.roles[p.watcherRole], func(r *rule) bool { return r.names == nil && r.matches(req) })
+	return slices.ContainsFunc(p.roles[p.watcherRole].rules, func(r *rule) bool { return r.names == nil && r.matches(req) })
 }
 
 // ExplainedWatch says where the events of a narrowed watch come from.
@@ -70,9 +70,9 @@ func (p *Policy) explainWatch(req *Request, d *Decision) *ExplainedWatch {
 	switch {
 	case why != "":
 		return &ExplainedWatch{separate, why}
-	case p.roles == nil:
+	case !p.knowsRoles():
 		return &ExplainedWatch{"unknown", "it depends on the rules of the ClusterRole " + p.watcherRole}
-	case p.roles[p.watcherRole] == nil:
+	case p.lacksRole(p.watcherRole):
 		return &ExplainedWatch{separate, "the cluster has no ClusterRole " + p.watcherRole}
 	case !p.watcherMay(req):
 		return &ExplainedWatch{separate, fmt.Sprintf("the ClusterRole %s does not give watch on all %s", p.watcherRole, req.target())}

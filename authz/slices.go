@@ -51,21 +51,21 @@ var errTooManySlices = fmt.Errorf("it spans more than %d slices (namespaces, nam
 func (p *Policy) narrow(options []Option, req *Request) Decision {
 	// In a state namespace only the tenants that may reach it count.
 	parts, stateParts := map[cell][]part{}, map[cell][]part{}
-	fenced := false
+	hidesState := false
 	for i := range options {
 		o := &options[i]
 		o.addParts(parts, req)
 		if t := o.Grant.tenant; t.reachesState() {
 			o.addParts(stateParts, req)
 		} else if p.leavesOutState(t, req) && o.rule.everywhere(t) {
-			fenced = true
+			hidesState = true
 		}
 	}
 	names := map[string][]string{}
 	for c := range parts {
 		names[c.namespace] = append(names[c.namespace], c.name)
 	}
-	if fenced {
+	if hidesState {
 		for _, state := range p.stateNamespaces {
 			names[state] = append(names[state], "")
 		}
@@ -87,7 +87,7 @@ func (p *Policy) narrow(options []Option, req *Request) Decision {
 			except = appendExcept(nil, "metadata.namespace", newSet(spelledOut))
 		}
 		given := parts
-		if fenced && p.stateNamespaces.has(namespace) {
+		if hidesState && p.stateNamespaces.has(namespace) {
 			given = stateParts
 		}
 		more, err := slicesBySubject(given, namespace, newSet(names[namespace]), except)

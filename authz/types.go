@@ -19,14 +19,14 @@ type Metadata struct {
 
 // Tenant is a set of namespaces and the callers who may work in them.
 type Tenant struct {
-	Position Position   `yaml:"-"`
+	Position Position   `json:"-" yaml:"-"`
 	Metadata Metadata   `yaml:"metadata"`
 	Spec     TenantSpec `yaml:"spec"`
 }
 
 // TenantSpec is the body of a Tenant.
 type TenantSpec struct {
-	Position Position `yaml:"-"`
+	Position Position `json:"-" yaml:"-"`
 	// Namespaces are the tenant's namespaces, or ["*"] for the whole cluster.
 	Namespaces []string `yaml:"namespaces"`
 	// Params are values for the ${name} references and checks of profiles and guards.
@@ -47,7 +47,7 @@ type Param []string
 
 // Member admits the callers of one source. Every condition given must hold.
 type Member struct {
-	Position Position `yaml:"-"`
+	Position Position `json:"-" yaml:"-"`
 	// Source is the name of a source in the Gateway, or gatehouse.
 	Source string `yaml:"source"`
 	// User matches one user of the source.
@@ -78,7 +78,7 @@ type Limits struct {
 
 // Passthrough says how members are named upstream.
 type Passthrough struct {
-	Position Position `yaml:"-"`
+	Position Position `json:"-" yaml:"-"`
 	// UsernamePrefix goes before the caller's user name. Two sources cannot use
 	// corp: and corp:eu:, since a user of the first could then pose as one of
 	// the second.
@@ -93,14 +93,14 @@ type Passthrough struct {
 
 // Profile is what a member may do: a ClusterRole, or rules.
 type Profile struct {
-	Position Position    `yaml:"-"`
+	Position Position    `json:"-" yaml:"-"`
 	Metadata Metadata    `yaml:"metadata"`
 	Spec     ProfileSpec `yaml:"spec"`
 }
 
 // ProfileSpec is the body of a Profile.
 type ProfileSpec struct {
-	Position Position `yaml:"-"`
+	Position Position `json:"-" yaml:"-"`
 	// Description is one line for `gatehouse profile list`.
 	Description string `yaml:"description"`
 	// ClusterRole names a ClusterRole to bind in the tenant's namespaces.
@@ -117,7 +117,7 @@ type ProfileSpec struct {
 
 // ParamSpec declares a param.
 type ParamSpec struct {
-	Position Position `yaml:"-"`
+	Position Position `json:"-" yaml:"-"`
 	// Description says what the value means.
 	Description string `yaml:"description"`
 	// Optional lets a tenant omit the param. It is then an empty list, and a
@@ -129,7 +129,7 @@ type ParamSpec struct {
 
 // Rule grants verbs on resources, as an RBAC rule does, and can be narrower.
 type Rule struct {
-	Position Position `yaml:"-"`
+	Position Position `json:"-" yaml:"-"`
 	// APIGroups are the resources' groups; "" is the core group.
 	APIGroups []string `yaml:"apiGroups"`
 	// Resources are plural names, with a subresource after a slash.
@@ -156,7 +156,7 @@ type Rule struct {
 
 // Check is a condition in CEL.
 type Check struct {
-	Position Position `yaml:"-"`
+	Position Position `json:"-" yaml:"-"`
 	// Expression must be true. It sees object, oldObject, request and params.
 	Expression string `yaml:"expression"`
 	// Message tells the caller what is wrong.
@@ -166,14 +166,14 @@ type Check struct {
 // Guard holds for every confined tenant, whatever its profile, until the
 // tenant lists it in skipGuards.
 type Guard struct {
-	Position Position  `yaml:"-"`
+	Position Position  `json:"-" yaml:"-"`
 	Metadata Metadata  `yaml:"metadata"`
 	Spec     GuardSpec `yaml:"spec"`
 }
 
 // GuardSpec is the body of a Guard.
 type GuardSpec struct {
-	Position Position `yaml:"-"`
+	Position Position `json:"-" yaml:"-"`
 	// Description is one line for `gatehouse profile list`.
 	Description string `yaml:"description"`
 	// Rules are the guarded resources.
@@ -186,7 +186,7 @@ type GuardSpec struct {
 
 // GuardRule refuses requests outright, or checks what they would store.
 type GuardRule struct {
-	Position Position `yaml:"-"`
+	Position Position `json:"-" yaml:"-"`
 	// APIGroups are the resources' groups; "" is the core group, and
 	// *.example.com is every group below that domain.
 	APIGroups []string `yaml:"apiGroups"`

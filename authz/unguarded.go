@@ -87,7 +87,7 @@ func (p *Policy) writable(served []Request, chosen func(Request) bool) (kinds, t
 		answers := map[*profile]bool{}
 		written := false
 		for _, g := range p.grants {
-			if g.tenant.wide {
+			if g.tenant.wholeCluster {
 				continue
 			}
 			if _, asked := answers[g.profile]; !asked {

@@ -30,14 +30,14 @@ func (p *Policy) Warnings() []string {
 		switch {
 		case g.Passthrough():
 			warn(t, "tenant %q is a passthrough tenant, which needs to impersonate any user, %s", t.name, consequence)
-		case t.wide && g.writes():
+		case t.wholeCluster && g.writes():
 			warn(t, "tenant %q can write in every namespace, %s", t.name, consequence)
-		case !t.wide && slices.ContainsFunc(g.rules, func(r *rule) bool {
+		case t.confined() && slices.ContainsFunc(g.rules, func(r *rule) bool {
 			return r.reach == inEvery && r.names == nil && r.labels == nil && r.subjects == nil
 		}):
 			warn(t, "%s has a rule for every object in every namespace, so it reaches into other tenants", g.describe())
 		}
-		if !t.wide && slices.ContainsFunc(g.rules, (*rule).opensSecrets) {
+		if t.confined() && slices.ContainsFunc(g.rules, (*rule).opensSecrets) {
 			warn(t, "%s has a rule that RBAC can back only with access to every Secret of the cluster, %s", g.describe(), consequence)
 		}
 	}
@@ -109,7 +109,7 @@ func (g *Grant) writes() bool {
 func (p *Policy) sharedNamespaces() []string {
 	reads := map[string]map[string][]string{} // by namespace, then tenant
 	for _, g := range p.grants {
-		if g.tenant.wide {
+		if g.tenant.wholeCluster {
 			continue
 		}
 		note := func(namespaces set, what ...string) {

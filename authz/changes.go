@@ -1,0 +1,87 @@
+package authz
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/internal/digest"
+)
+
+// Changes is how one policy differs from an earlier one, so that only the
+// streams that the difference can affect need be judged again.
+type Changes struct {
+	// everyone marks a change to what all tenants share.
+	everyone      bool
+	tenants       set
+	before, after *Policy
+}
+
+// ChangesSince compares p with an earlier policy, which may be nil. A tenant
+// has changed if its document has, or a profile, guard or ClusterRole that it
+// uses. Moving a document to another line or file is no change, and neither is
+// the passing of a member's expiry.
+func (p *Policy) ChangesSince(before *Policy) Changes {
+	changes := Changes{everyone: before == nil || !p.sameForEveryone(before), before: before, after: p}
+	remaining := map[string]*tenant{}
+	if before != nil {
+		for _, t := range before.tenants {
+			remaining[t.name] = t
+		}
+	}
+	roleChanged := func(g *Grant) bool { return !p.sameRole(before, g.clusterRole()) }
+	var changed []string
+	for _, t := range p.tenants {
+		was := remaining[t.name]
+		delete(remaining, t.name)
+		if changes.everyone || was == nil || was.digest != t.digest || slices.ContainsFunc(t.grants, roleChanged) {
+			changed = append(changed, t.name)
+		}
+	}
+	changes.tenants = newSet(slices.AppendSeq(changed, maps.Keys(remaining)))
+	return changes
+}
+
+func (p *Policy) sameForEveryone(other *Policy) bool {
+	sameWatcher := p.watcherRole == other.watcherRole && p.sameRole(other, p.watcherRole)
+	sameState := slices.Equal(p.stateNamespaces, other.stateNamespaces)
+	return sameWatcher && sameState && p.upstreamUser == other.upstreamUser && p.knowsRoles() == other.knowsRoles()
+}
+
+func (p *Policy) sameRole(other *Policy, name string) bool {
+	return p.roles[name].equal(other.roles[name])
+}
+
+// None reports whether the two policies decide every request alike.
+func (c Changes) None() bool { return !c.everyone && len(c.tenants) == 0 }
+
+// Tenants returns the names of the tenants that were added, removed or changed,
+// in order. After a change to what all tenants share, that is all of them.
+func (c Changes) Tenants() []string { return slices.Clone(c.tenants) }
+
+// Affect reports whether a request of id's could be decided differently: that
+// is, whether id is or was a member of a tenant that has changed.
+func (c Changes) Affect(id *authn.Identity) bool {
+	if len(c.tenants) == 0 || c.everyone {
+		return c.everyone
+	}
+	affected := false
+	visit := func(m *member) { affected = affected || c.tenants.has(m.grant.Tenant()) }
+	c.before.members.each(id, visit)
+	c.after.members.each(id, visit)
+	return affected
+}
+
+// digestOf covers every exported field of a value but its positions, so a key
+// that is added to a document counts without further work.
+func digestOf[T any](value T) digest.Sum {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		// Only a date past the year 9999 fails. It then always counts as changed.
+		return digest.Of(rand.Text())
+	}
+	return sha256.Sum256(encoded)
+}

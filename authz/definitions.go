@@ -1,0 +1,105 @@
+package authz
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"gatehouse.dev/gatehouse/internal/document"
+)
+
+// definitions is all that tenants are compiled against: the profiles, the
+// guards, and the Gateway's part of the policy.
+type definitions struct {
+	profiles map[string]*profile
+	guards   map[string]*guard
+	// guardsOn hold for confined tenants. guardsOff are optional and not listed.
+	guardsOn, guardsOff []*guard
+	stateNamespaces     set
+	upstreamUser        string
+	// watcherRole is "" unless watches are shared.
+	watcherRole string
+}
+
+// compiler compiles profiles and guards.
+type compiler struct {
+	definitions
+	names              takenNames
+	problems           document.Problems
+	onWrites, onValues checkCompiler
+}
+
+func newCompiler() *compiler {
+	c := &compiler{names: takenNames{}}
+	c.profiles, c.guards = map[string]*profile{}, map[string]*guard{}
+	c.onWrites = newCheckCompiler(&c.problems, "object", "oldObject", "request")
+	c.onValues = newCheckCompiler(&c.problems, "value")
+	return c
+}
+
+// compiledBuiltins never changes, so reloads share it.
+var compiledBuiltins = sync.OnceValue(func() *compiler {
+	c := newCompiler()
+	for _, b := range Builtins() {
+		c.define(b.profiles, b.guards)
+		if b.Optional {
+			c.guards[b.Name].optional = true
+		}
+		if !reservedBuiltin(b.Name) {
+			delete(c.names, kindAndName{strings.ToLower(b.Kind), b.Name})
+		}
+	}
+	mustBeValid(c.problems.Err())
+	return c
+})
+
+func compileDefinitions(docs *Documents) (definitions, document.Problems) {
+	c, builtins := newCompiler(), compiledBuiltins()
+	maps.Copy(c.profiles, builtins.profiles)
+	maps.Copy(c.guards, builtins.guards)
+	maps.Copy(c.names, builtins.names)
+	c.define(docs.Profiles, docs.Guards)
+	c.chooseGuards(docs.OptionalGuards, docs.Position.At("guards"))
+
+	c.stateNamespaces = newSet([]string{docs.StateNamespace, docs.NextStateNamespace}).minus(set{""})
+	c.upstreamUser = docs.UpstreamUser
+	c.watcherRole = docs.WatcherRole
+	if fault := nameFault(c.watcherRole); fault != "" && c.watcherRole != "" {
+		c.problems.Addf(docs.Position.At("upstream"), "the clusterRole %q of sharedWatches %s", c.watcherRole, fault)
+	}
+	return c.definitions, c.problems
+}
+
+func (c *compiler) define(profiles []Profile, guards []Guard) {
+	for _, doc := range profiles {
+		p := c.profile(&doc)
+		if c.names.take("profile", p.name, doc.Position, &c.problems) {
+			c.profiles[p.name] = p
+		}
+	}
+	for _, doc := range guards {
+		g := c.guard(&doc)
+		if c.names.take("guard", g.name, doc.Position, &c.problems) {
+			c.guards[g.name] = g
+		}
+	}
+}
+
+// chooseGuards sorts the guards into those that hold and those that are off.
+func (c *compiler) chooseGuards(listed []string, at Position) {
+	names := slices.Sorted(maps.Keys(c.guards))
+	for _, name := range listed {
+		if name != all && c.guards[name] == nil {
+			c.problems.Addf(at, "there is no guard %q; %s", name, document.Suggest(name, names))
+		}
+	}
+	for _, name := range names {
+		g := c.guards[name]
+		if g.optional && !matchesAny(listed, name) {
+			c.guardsOff = append(c.guardsOff, g)
+		} else {
+			c.guardsOn = append(c.guardsOn, g)
+		}
+	}
+}
