@@ -147,8 +147,8 @@ func (p *Proxy) Run(ctx context.Context) error {
 	defer tasks.Wait()
 	tasks.Go(func() { p.publisher.run(ctx, p.logger, p.streams.grantsChanged) })
 	// Credentials have a loop of their own, as verifying one may wait on the network.
-	tasks.Go(func() { p.streams.sweep(ctx, p.streams.grants, (*stream).checkGrant) })
-	tasks.Go(func() { p.streams.sweep(ctx, p.streams.credentials, (*stream).checkCredential) })
+	tasks.Go(func() { p.streams.sweep(ctx, p.streams.grants, p.affectedStreams, (*stream).checkGrant) })
+	tasks.Go(func() { p.streams.sweep(ctx, p.streams.credentials, p.streams.list, (*stream).checkCredential) })
 	tasks.Go(func() { p.resources.pressure.run(ctx, &p.resources.tenants, p.logger) })
 	if err := p.audit.Run(ctx); err != nil {
 		return fmt.Errorf("write the last audit records: %w", err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gatehouse.dev/gatehouse/authz"
@@ -28,6 +29,8 @@ type stream struct {
 	// parent judges the object that the stream leads into. A watch has none.
 	parent    *checked.Request
 	following sync.WaitGroup
+	// judgedBy is the policy that the timer was set by, or one that is the same for the caller.
+	judgedBy atomic.Pointer[authz.Policy]
 
 	mu sync.Mutex
 	// grant is what the stream is sent as, and option what last admitted it.

@@ -28,6 +28,7 @@ func (s *stream) schedule(current *snapshot, until time.Time) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.judgedBy.Store(current.Policy)
 	switch {
 	case s.closed || next.IsZero():
 	case s.timer == nil:

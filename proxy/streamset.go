@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"gatehouse.dev/gatehouse/authz"
 )
 
 const (
@@ -66,25 +68,54 @@ func (set *streamSet) wake(sweep chan struct{}) {
 	}
 }
 
-// sweep checks every stream each time that it is woken, and at an interval for
-// the changes that nobody announces, until ctx ends.
-func (set *streamSet) sweep(ctx context.Context, woken <-chan struct{}, check func(*stream)) {
+// sweep checks the affected streams each time that it is woken, and every stream
+// at an interval for the changes that nobody announces, until ctx ends.
+func (set *streamSet) sweep(ctx context.Context, woken <-chan struct{}, affected func() []*stream, check func(*stream)) {
 	ticker := time.NewTicker(sweepInterval)
 	defer ticker.Stop()
 	for {
+		var due []*stream
 		select {
 		case <-ctx.Done():
 			return
 		case <-woken:
+			due = affected()
 		case <-ticker.C:
+			due = set.list()
 		}
 		var checks errgroup.Group
 		checks.SetLimit(sweepWidth)
-		for _, s := range set.list() {
+		for _, s := range due {
 			checks.Go(func() error { check(s); return nil })
 		}
 		_ = checks.Wait() // no check returns an error
 	}
+}
+
+// affectedStreams returns the streams that the snapshot in force may judge
+// differently than before. It leaves out only watches, which are the many and
+// depend on no object: those whose caller is neither revoked nor, before or
+// after, in a tenant that has changed. Their timers still cover every expiry.
+func (p *Proxy) affectedStreams() []*stream {
+	current := p.publisher.snapshot()
+	// A stream may have opened under a policy that no sweep saw, so each is
+	// compared with the one that last judged it.
+	changesSince := map[*authz.Policy]authz.Changes{}
+	return slices.DeleteFunc(p.streams.list(), func(s *stream) bool {
+		judgedBy := s.judgedBy.Load()
+		if judgedBy == nil || !s.request.isWatch() || current.revoked(s.caller.Identity) {
+			return false
+		}
+		changes, known := changesSince[judgedBy]
+		if !known {
+			changes = current.Policy.ChangesSince(judgedBy)
+			changesSince[judgedBy] = changes
+		}
+		if changes.Affect(s.caller.Identity) {
+			return false
+		}
+		return s.judgedBy.CompareAndSwap(judgedBy, current.Policy)
+	})
 }
 
 // Drain ends the watches, spread over a few seconds, and waits for the other
