@@ -70,12 +70,16 @@ linters:
           msg: construct your own
         - pattern: '^(os\.Exit|log\.Fatal.*)$'
           msg: return an error
+        - pattern: '^time\.Sleep$'
+          msg: wait on a condition, as testbed.Eventually does
   exclusions:
     presets: [std-error-handling]
     rules:
       - {path: '_test\.go$', linters: [bodyclose, gosec, noctx]}
       # The testbed bounds its waits with one deadline in place of contexts.
       - {path: '(^|/)test/', linters: [noctx]}
+      # Sleep advances the clock in the unit tests' synctest bubbles, and paces the benchmark's load.
+      - {path: '^(authn|authz|certs|internal|proxy|test/bench)/', linters: [forbidigo], text: 'time\.Sleep'}
       - {path: '(^|/)main(_test)?\.go$', linters: [forbidigo], text: 'os\.Exit'}
 issues:
   max-issues-per-linter: 0

@@ -8,9 +8,12 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"gatehouse.dev/gatehouse/internal/claimname"
 	"gatehouse.dev/gatehouse/internal/config/defaults"
@@ -83,18 +86,19 @@ func NewIssuer(options IssuerOptions) (*Issuer, error) {
 // fetched only for a token that no known key verifies, so a withdrawn key
 // could stay in use. While the issuer is unreachable its last keys hold.
 func (i *Issuer) Run(ctx context.Context) {
-	retry := time.Second
+	afterFirstFailure := wait.Backoff{Duration: time.Second, Factor: 2, Cap: 30 * time.Second, Steps: math.MaxInt}
+	backoff := afterFirstFailure
 	for {
-		wait := i.options.KeyRefresh
-		if i.keys.Refresh(ctx) == nil {
-			retry = time.Second
+		pause := i.options.KeyRefresh
+		if err := i.keys.Refresh(ctx); err != nil {
+			pause = min(pause, backoff.Step())
 		} else {
-			wait, retry = min(wait, retry), min(2*retry, 30*time.Second)
+			backoff = afterFirstFailure
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(wait):
+		case <-time.After(pause):
 		}
 	}
 }

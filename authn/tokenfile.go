@@ -178,7 +178,8 @@ func (p *tokenParser) readHeader(cells []string) (isHeader bool, err error) {
 	columns := make([]column, len(cells))
 	named := map[column]int{}
 	for i, cell := range cells {
-		if columns[i] = columnNamed(cell); columns[i] != otherColumn {
+		columns[i] = columnNamed(cell)
+		if columns[i] != otherColumn {
 			named[columns[i]]++
 		}
 	}
@@ -211,7 +212,8 @@ func columnNamed(cell string) column {
 func splitGroups(cell string) []string {
 	var groups []string
 	for group := range strings.SplitSeq(cell, ",") {
-		if group = strings.TrimSpace(group); group != "" {
+		group = strings.TrimSpace(group)
+		if group != "" {
 			groups = append(groups, group)
 		}
 	}

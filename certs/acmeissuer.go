@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/ecdsa"
@@ -19,6 +20,7 @@ import (
 	"github.com/caddyserver/certmagic"
 	"github.com/mholt/acmez/v3"
 	"github.com/mholt/acmez/v3/acme"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
 )
@@ -72,30 +74,29 @@ func (o *orderer) Issue(ctx context.Context, _ *x509.CertificateRequest) (*certm
 	}
 	// certmagic waits a minute or more after a failure. A CA that gave no answer
 	// has counted nothing, so it is tried again sooner.
-	for delay := 2 * time.Second; ; delay *= 2 {
+	backoff := wait.Backoff{Duration: 2 * time.Second, Factor: 2, Steps: 6}
+	var issued *certmagic.IssuedCertificate
+	var orderErr error
+	_ = wait.ExponentialBackoffWithContext(ctx, backoff, func(ctx context.Context) (done bool, _ error) {
 		o.answers.take()
-		issued, err := o.order(ctx, request)
+		issued, orderErr = o.order(ctx, request)
 		answered, retryAt := o.answers.take()
-		if err == nil {
-			o.record.advised.Store(true)
-			o.keepPace(ctx, pace.after(issued))
-			return issued, nil
-		}
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
+		if orderErr == nil || ctx.Err() != nil {
+			return true, nil
 		}
 		if retryAt.After(time.Now()) {
 			pace.NotBefore = retryAt
 			o.keepPace(ctx, pace)
 		}
-		o.logger.Error("cannot obtain a certificate from the ACME CA", "error", err, "names", o.names)
-		if answered || delay > time.Minute {
-			return nil, err
-		}
-		if err := sleep(ctx, delay); err != nil {
-			return nil, err
-		}
+		o.logger.Error("cannot obtain a certificate from the ACME CA", "error", orderErr, "names", o.names)
+		return answered, nil
+	})
+	if issued == nil || orderErr != nil {
+		return nil, cmp.Or(ctx.Err(), orderErr)
 	}
+	o.record.advised.Store(true)
+	o.keepPace(ctx, pace.after(issued))
+	return issued, nil
 }
 
 func (o *orderer) order(ctx context.Context, request *x509.CertificateRequest) (*certmagic.IssuedCertificate, error) {

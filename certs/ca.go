@@ -40,7 +40,8 @@ func OpenCA(ctx context.Context, storage Storage, name string) (*CA, error) {
 	key := "ca/" + name
 	stored, err := storage.Get(ctx, key)
 	if errors.Is(err, fs.ErrNotExist) {
-		if stored, err = newCA(name); err == nil {
+		stored, err = newCA(name)
+		if err == nil {
 			err = storage.Create(ctx, key, stored)
 		}
 		if errors.Is(err, fs.ErrExist) {

@@ -9,6 +9,8 @@ import (
 	"log/slog"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
 )
 
@@ -66,16 +68,10 @@ func Pin(certificate *x509.Certificate) string {
 
 // every calls step at each interval until ctx ends.
 func every(ctx context.Context, interval time.Duration, step func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			step()
-		}
-	}
+	_ = wait.PollUntilContextCancel(ctx, interval, false, func(context.Context) (bool, error) {
+		step()
+		return false, nil
+	})
 }
 
 func orDiscard(logger *slog.Logger) *slog.Logger {

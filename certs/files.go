@@ -56,7 +56,8 @@ func (f *Files) Run(ctx context.Context) error {
 			failure, repeats = err.Error(), 0
 		}
 		// A pair is normally mismatched for a moment, while it is being replaced.
-		if repeats++; repeats == 2 {
+		repeats++
+		if repeats == 2 {
 			f.logger.Error("cannot renew the serving certificate; keeping the current one", "error", err, "not_after", f.NotAfter())
 		}
 	})
@@ -89,7 +90,8 @@ func (f *Files) read() (*tls.Certificate, error) {
 	key, files := chain, f.certFile
 	if f.keyFile != f.certFile {
 		files += " and " + f.keyFile
-		if key, err = pemfile.Read(f.keyFile); err != nil {
+		key, err = pemfile.Read(f.keyFile)
+		if err != nil {
 			return nil, fmt.Errorf("load the serving certificate's key: %w", err)
 		}
 	}

@@ -101,8 +101,8 @@ func (in *installation) compareSecrets() {
 		in.Errorf("%d records were read from the directory, of %d", len(records), len(secrets.Items))
 	}
 	for key, want := range records {
-		shelf, _, _ := strings.Cut(key, "/")
-		listed := authtest.Must(namespace.List(in.Context(), shelf+"/"))
+		prefix, _, _ := strings.Cut(key, "/")
+		listed := authtest.Must(namespace.List(in.Context(), prefix+"/"))
 		if got, err := namespace.Get(in.Context(), key); err != nil || !bytes.Equal(got, want) || !bytes.Equal(listed[key], want) {
 			in.Errorf("the Secret of %s does not read as its file does: %v", key, err)
 		}

@@ -57,12 +57,14 @@ running the command again renews once, and --renew keeps renewing.`,
 func (f *enrollFlags) run(cmd *cobra.Command) (err error) {
 	options := f.options
 	options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	if options.Store, err = f.store(); err != nil {
+	options.Store, err = f.store()
+	if err != nil {
 		return err
 	}
 	// A spent token's file is often deleted, and a restart does not need it.
 	var tokenErr error
-	if options.JoinToken, tokenErr = f.joinToken(cmd); tokenErr != nil && !errors.Is(tokenErr, fs.ErrNotExist) {
+	options.JoinToken, tokenErr = f.joinToken(cmd)
+	if tokenErr != nil && !errors.Is(tokenErr, fs.ErrNotExist) {
 		return tokenErr
 	}
 	var enrollment *enroll.Enrollment

@@ -99,7 +99,8 @@ func (o *explainOptions) run(cmd *cobra.Command, args []string) (decision string
 	}
 	policy := cfg.Policy
 	if o.live {
-		if policy, err = consultCluster(cmd.Context(), cfg, &request); err != nil {
+		policy, err = consultCluster(cmd.Context(), cfg, &request)
+		if err != nil {
 			return "", fmt.Errorf("%w; without --live, explain needs no cluster", err)
 		}
 	} else if request.Scope == authz.ScopeUnknown {

@@ -1,14 +1,7 @@
 package main
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
-	"net"
-	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -17,17 +10,16 @@ import (
 	"github.com/spf13/pflag"
 
 	"gatehouse.dev/gatehouse/internal/admin/install"
+	"gatehouse.dev/gatehouse/internal/admin/starter"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/config/defaults"
-	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/files/atomicfile"
-	"gatehouse.dev/gatehouse/internal/kube/manifest"
 	"gatehouse.dev/gatehouse/internal/server/sources"
 )
 
 type initOptions struct {
 	path       *string
-	connect    func() (*administrator, error)
+	connect    func() (*install.Administrator, error)
 	credential string
 	wait       time.Duration
 	starter    config.Starter
@@ -91,37 +83,28 @@ func (o *initOptions) run(cmd *cobra.Command) error {
 	printWarnings(cmd, cfg)
 	ctx, out, spec := cmd.Context(), cmd.OutOrStdout(), cfg.Gateway.Spec
 	// Whatever can be refused is refused before the cluster is changed.
-	admin.aimAt(spec)
-	waived := safeguards{renewing: true}
-	proved, err := admin.checkCluster(ctx, waived)
+	intent := install.Intent{RBAC: spec.RBAC, Renewing: true, NewConfiguration: fresh != nil}
+	survey, err := admin.Prepare(ctx, cfg, intent, warner(cmd))
 	if err != nil {
 		return err
 	}
-	spec.RBAC, err = o.identity(cmd, admin, cfg, fresh != nil)
+	identity := survey.Identity()
+	wantsAccount, hasAccount := o.credential == "serviceaccount", identity.ServiceAccount != ""
+	if o.credential != "" && wantsAccount != hasAccount {
+		return fmt.Errorf("this installation connects as %s, which --credential %s is not for; drop the flag, or change the Gateway's rbac keys and run `gatehouse apply` with --user or --service-account first", install.Identity(identity), o.credential)
+	}
+	own, err := admin.OpenOwnKubeconfig(spec.Upstream.Kubeconfig)
 	if err != nil {
 		return err
 	}
-	survey, err := admin.survey(ctx, spec, cfg.Policy)
-	if err != nil {
+	if err := own.Renew(ctx, identity, o.wait); err != nil {
+		return admin.Explain(err)
+	}
+	if err := own.Save(ctx); err != nil {
 		return err
 	}
-	// A new configuration is for whichever cluster it is made on.
-	proved = proved || fresh != nil
-	if err := admin.checkPruning(cfg, survey, proved, waived); err != nil {
-		return err
-	}
-	upstream, err := install.OpenUpstream(spec.Upstream.Kubeconfig, admin.connection)
-	if err != nil {
-		return err
-	}
-	if err := upstream.Renew(ctx, admin.client, spec.RBAC, o.wait); err != nil {
-		return admin.explain(err)
-	}
-	if err := upstream.Save(ctx, admin.client); err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "Wrote %s, a new credential for %s.\n", relative(spec.Upstream.Kubeconfig), install.Identity(spec.RBAC))
-	end, shortened := upstream.Expiry()
+	fmt.Fprintf(out, "Wrote %s, a new credential for %s.\n", relative(spec.Upstream.Kubeconfig), install.Identity(identity))
+	end, shortened := own.Expiry()
 	if !end.IsZero() {
 		fmt.Fprintf(out, "It expires at %s. Run `gatehouse init` again before then.\n", end.UTC().Format(time.RFC3339))
 	}
@@ -131,7 +114,7 @@ func (o *initOptions) run(cmd *cobra.Command) error {
 		}
 		fmt.Fprintf(out, "Wrote %s.\n", fresh.Name)
 	}
-	if err := admin.apply(cmd, spec, survey, false); err != nil {
+	if err := applyAndReport(cmd, out, admin, survey, false); err != nil {
 		return err
 	}
 	_, err = fmt.Fprint(out, nextSteps(*o.path, cfg))
@@ -166,52 +149,31 @@ func warnOfIssuers(cmd *cobra.Command, spec config.GatewaySpec) {
 // configuration loads the one at --config or, if there is none, makes one and
 // returns the file to write.
 func (o *initOptions) configuration(cmd *cobra.Command) (*config.Config, *config.File, error) {
-	name := *o.path
-	switch info, err := os.Stat(name); {
-	case errors.Is(err, fs.ErrNotExist):
-		if strings.HasSuffix(filepath.ToSlash(name), "/") {
-			name = filepath.Join(name, "gatehouse.yaml")
-		}
-	default:
-		files, readErr := config.Read(name)
-		if err := cmp.Or(readErr, err); err != nil {
-			return nil, nil, err
-		}
-		if !info.IsDir() || len(files.Contents) > 0 {
-			cfg, err := o.existing(cmd, files)
-			return cfg, nil, err
-		}
-		name = filepath.Join(name, "gatehouse.yaml")
-	}
-
-	text, err := o.newConfiguration(cmd)
+	existing, newFile, err := starter.Find(*o.path)
 	if err != nil {
 		return nil, nil, err
 	}
-	fresh := config.File{Name: name, Data: text}
-	cfg, err := config.Files{Path: name, Contents: []config.File{fresh}}.Load()
-	if problems, ok := errors.AsType[document.Problems](err); ok {
-		for i := range problems {
-			problems[i].Position = document.Position{} // no such file has been written
+	if existing != nil {
+		fmt.Fprintf(cmd.OutOrStdout(), "Keeping %s as it is.\n", *o.path)
+		if given := o.given(""); len(given) > 0 {
+			cmd.PrintErrf("warning: not using %s, since the configuration exists; edit it instead\n", strings.Join(given, ", "))
 		}
-		err = fmt.Errorf("the flags do not make a valid configuration:\n%w", problems)
+		return existing, nil, nil
 	}
-	return cfg, &fresh, err
-}
 
-func (o *initOptions) existing(cmd *cobra.Command, files config.Files) (*config.Config, error) {
-	cfg, err := files.Load()
-	if err != nil {
-		return nil, err
+	s := o.starter
+	if given := o.given("oidc-"); s.Issuer == "" && len(given) > 0 {
+		return nil, nil, fmt.Errorf("%s needs an issuer; add --oidc-issuer", given[0])
 	}
-	if cfg.Gateway.Spec.Upstream.Kubeconfig == "" {
-		return nil, fmt.Errorf("%s has no upstream.kubeconfig to hold a credential; add one or, for Gatehouse in a pod, use `gatehouse apply --service-account`", files.Path)
+	if s.Issuer != "" && !o.starterFlags.Changed("oidc-scopes") {
+		s.Scopes = defaultScopes(cmd, &config.OIDC{Issuer: s.Issuer, CAFile: s.IssuerCAFile})
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "Keeping %s as it is.\n", files.Path)
-	if given := o.given(""); len(given) > 0 {
-		fmt.Fprintf(cmd.ErrOrStderr(), "warning: not using %s, since the configuration exists; edit it instead\n", strings.Join(given, ", "))
+	if o.credential == "serviceaccount" {
+		s.RBAC.ServiceAccount = "gatehouse-system/" + s.RBAC.Instance
+	} else {
+		s.RBAC.User = s.RBAC.Instance
 	}
-	return cfg, nil
+	return starter.Make(newFile, s)
 }
 
 // given lists the starter flags that were set and have a prefix.
@@ -224,35 +186,6 @@ func (o *initOptions) given(prefix string) (names []string) {
 	return names
 }
 
-func (o *initOptions) newConfiguration(cmd *cobra.Command) (_ []byte, err error) {
-	s := o.starter
-	if given := o.given("oidc-"); s.Issuer == "" && len(given) > 0 {
-		return nil, fmt.Errorf("%s needs an issuer; add --oidc-issuer", given[0])
-	}
-	// Flags are relative to the working directory, and keys to their file.
-	for _, path := range []*string{&s.StateDir, &s.AuditPath, &s.IssuerCAFile} {
-		if *path != "" && *path != "-" {
-			if *path, err = filepath.Abs(*path); err != nil {
-				return nil, err
-			}
-		}
-	}
-	s.StateDir, s.AuditPath, s.Group = cmp.Or(s.StateDir, defaults.StateDir), cmp.Or(s.AuditPath, "audit.log"), cmp.Or(s.Group, s.Tenant)
-	if len(s.Namespaces) == 0 {
-		s.Namespaces = []string{s.Tenant}
-	}
-	if s.Issuer != "" && !o.starterFlags.Changed("oidc-scopes") {
-		s.Scopes = defaultScopes(cmd, &config.OIDC{Issuer: s.Issuer, CAFile: s.IssuerCAFile})
-	}
-	s.Listen = cmp.Or(s.Listen, listenFor(s.PublicURL))
-	if o.credential == "serviceaccount" {
-		s.RBAC.ServiceAccount = "gatehouse-system/" + s.RBAC.Instance
-	} else {
-		s.RBAC.User = s.RBAC.Instance
-	}
-	return s.YAML()
-}
-
 // defaultScopes asks the issuer, since several refuse a whole login for one
 // scope that they do not know.
 func defaultScopes(cmd *cobra.Command, issuer *config.OIDC) []string {
@@ -262,42 +195,4 @@ func defaultScopes(cmd *cobra.Command, issuer *config.OIDC) []string {
 		cmd.PrintErrf("warning: the issuer's scopes are not known, so logins will ask for %s; add groups to login.scopes if it needs that, as Dex and Okta do\n", strings.Join(scopes, ", "))
 	}
 	return scopes
-}
-
-// listenFor opens other interfaces only when the public URL needs them.
-func listenFor(publicURL string) string {
-	u, err := url.Parse(publicURL)
-	if err != nil || u.Hostname() == "" {
-		return defaults.Listen
-	}
-	host := ""
-	if net.ParseIP(u.Hostname()).IsLoopback() {
-		host = u.Hostname()
-	} else if u.Hostname() == "localhost" {
-		host = "127.0.0.1"
-	}
-	return net.JoinHostPort(host, cmp.Or(u.Port(), "443"))
-}
-
-// identity returns whom the new credential is for.
-func (o *initOptions) identity(cmd *cobra.Command, admin *administrator, cfg *config.Config, fresh bool) (config.RBAC, error) {
-	spec := cfg.Gateway.Spec
-	if fresh {
-		// Applying a new configuration over another's would prune its tenants.
-		bound, err := install.Bound(cmd.Context(), admin.client, spec.RBAC.Instance)
-		if err == nil && len(bound) > 0 {
-			var differences []string
-			if _, differences, err = manifest.Drift(cmd.Context(), admin.client, spec, cfg.Policy); len(differences) > 0 {
-				err = fmt.Errorf("the cluster already has an instance named %s, from another configuration; name that one with --config, or add a second with --instance", spec.RBAC.Instance)
-			}
-		}
-		if err != nil {
-			return spec.RBAC, admin.explain(err)
-		}
-	}
-	names, err := admin.chooseIdentity(cmd, spec.RBAC, false)
-	if err == nil && o.credential != "" && (o.credential == "serviceaccount") != (names.ServiceAccount != "") {
-		err = fmt.Errorf("this installation connects as %s, which --credential %s is not for; drop the flag, or change the Gateway's rbac keys and run `gatehouse apply` with --user or --service-account first", install.Identity(names), o.credential)
-	}
-	return names, err
 }

@@ -4,11 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/server/serving"
 )
@@ -17,9 +16,9 @@ import (
 // kubeconfig of their own, so the administrator's context stays current.
 func nextSteps(path string, cfg *config.Config) string {
 	spec := cfg.Gateway.Spec
-	configured, login := "--config "+shellWord(path), "gatehouse login "+shellWord(spec.URL())
+	configured, login := "--config "+client.ShellWord(path), "gatehouse login "+client.ShellWord(spec.URL())
 	if file := serving.CAFile(spec); file != "" {
-		login += " --ca-file " + shellWord(relative(file))
+		login += " --ca-file " + client.ShellWord(relative(file))
 	}
 	text := "\nStart Gatehouse:\n\n  gatehouse serve " + configured + "\n"
 	for _, tenant := range cfg.Documents.Tenants {
@@ -32,7 +31,7 @@ func nextSteps(path string, cfg *config.Config) string {
 		name := tenant.Metadata.Name
 		text += fmt.Sprintf("\nThen, in another terminal, work as a member of %[1]s:\n\n"+
 			"  gatehouse token create %[2]s --user alice --group %[3]s --ttl 8h |\n    %[4]s --token-file - --kubeconfig %[1]s.kubeconfig\n"+
-			"  kubectl --kubeconfig %[1]s.kubeconfig get namespaces\n", name, configured, shellWord(tenant.Spec.Members[i].Group), login)
+			"  kubectl --kubeconfig %[1]s.kubeconfig get namespaces\n", name, configured, client.ShellWord(tenant.Spec.Members[i].Group), login)
 		break
 	}
 	if slices.ContainsFunc(spec.Sources, func(s config.Source) bool { return s.OIDC != nil && s.OIDC.Login != nil }) {
@@ -49,11 +48,4 @@ func relative(path string) string {
 		}
 	}
 	return path
-}
-
-func shellWord(text string) string {
-	if regexp.MustCompile(`^[\w@%+=:,./-]+$`).MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

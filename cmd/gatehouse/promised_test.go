@@ -46,7 +46,8 @@ func TestListOfPromisedNamesIsCurrent(t *testing.T) {
 	}
 	all := slices.Clone(present)
 	for line := range strings.Lines(string(authtest.Must(os.ReadFile(path)))) {
-		if line = strings.TrimSpace(line); !slices.Contains(present, line) {
+		line = strings.TrimSpace(line)
+		if !slices.Contains(present, line) {
 			t.Errorf("%q was promised and is gone; bring it back (see docs/compatibility.md)", line)
 			all = append(all, line)
 		}

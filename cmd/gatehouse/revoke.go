@@ -1,17 +1,14 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"gatehouse.dev/gatehouse/authn"
-	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/admin/revoke"
 	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
@@ -79,12 +76,13 @@ every user who has been seen with it. A name that was never seen draws a warning
 		if err != nil {
 			return err
 		}
-		if err := checkRevokedUser(cfg, revocation); err != nil {
+		if err := revoke.Check(cfg, revocation); err != nil {
 			return err
 		}
 		var doubt string
-		revocation.Users, doubt = lookUpUser(cmd.Context(), store, revocation)
-		if revocation, err = credentials.Revoke(cmd.Context(), store, revocation); err != nil {
+		revocation.Users, doubt = revoke.LookUpUser(cmd.Context(), store, revocation)
+		revocation, err = credentials.Revoke(cmd.Context(), store, revocation)
+		if err != nil {
 			return err
 		}
 		lost := errors.Is(store.Verify(cmd.Context()), state.ErrLost)
@@ -103,64 +101,6 @@ every user who has been seen with it. A name that was never seen draws a warning
 		return err
 	}
 	return cmd
-}
-
-// checkRevokedUser refuses a revocation that could match nobody, and would
-// leave an administrator believing that access had ended.
-func checkRevokedUser(cfg *config.Config, r credentials.Revocation) error {
-	if r.TokenID != "" {
-		return nil
-	}
-	if names := cfg.Gateway.Spec.SourceNames(); !slices.Contains(names, r.Source) {
-		return fmt.Errorf("there is no source %q, so nothing was revoked; give one of %s", r.Source, strings.Join(names, ", "))
-	}
-	if user, ok := strings.CutPrefix(r.User, r.Source+":"); ok && r.Source != "system" {
-		return fmt.Errorf("--user takes the name without its source, so nothing was revoked; give --user %q", user)
-	}
-	for _, source := range cfg.Gateway.Spec.Sources {
-		if source.Name == r.Source && source.ServiceAccounts != nil && !strings.HasPrefix(r.User, "system:serviceaccount:") {
-			return fmt.Errorf("source %s has no such user, so nothing was revoked; give --user system:serviceaccount:NAMESPACE:NAME", r.Source)
-		}
-	}
-	return nil
-}
-
-// lookUpUser returns the other users who are known by the address that r names,
-// and a warning if r may match nobody. It stands anyway, since it bars later credentials.
-func lookUpUser(ctx context.Context, store state.Store, r credentials.Revocation) (users []string, doubt string) {
-	if r.TokenID != "" {
-		return nil, ""
-	}
-	if r.Source == config.BuiltinSource {
-		return nil, lookUpTokenHolder(ctx, store, r)
-	}
-	callers, err := credentials.FindCallers(ctx, store, r.Source, r.User)
-	if err != nil {
-		return nil, fmt.Sprintf("cannot tell whether %q has been seen, or which users have that address: %v", r.User, err)
-	}
-	if len(callers) == 0 {
-		return nil, fmt.Sprintf("Gatehouse has never seen %q as a user or a verified e-mail address of source %s (it remembers %d days), "+
-			"so it may be that nobody has lost access; check the name against an audit record", r.User, r.Source, credentials.CallersRememberedFor/(24*time.Hour))
-	}
-	byName := credentials.NewRevoked([]credentials.Revocation{r})
-	for _, caller := range callers {
-		if !byName.Covers(&authn.Identity{Source: r.Source, User: caller.User}) {
-			users = append(users, caller.User)
-		}
-	}
-	return users, ""
-}
-
-func lookUpTokenHolder(ctx context.Context, store state.Store, r credentials.Revocation) (doubt string) {
-	tokens, err := credentials.List(ctx, store)
-	if err != nil {
-		return fmt.Sprintf("cannot tell whether %q has a token: %v", r.User, err)
-	}
-	revoked := credentials.NewRevoked([]credentials.Revocation{r})
-	if slices.ContainsFunc(tokens, func(t credentials.Token) bool { return revoked.Covers(t.Identity()) }) {
-		return ""
-	}
-	return fmt.Sprintf("%q has no token or enrollment, so nobody has lost access; check the name in `gatehouse token list`, and --source", r.User)
 }
 
 func listRevocations(cmd *cobra.Command, configPath, format string) error {

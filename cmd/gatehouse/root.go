@@ -48,7 +48,8 @@ func pointToHelp(cmd *cobra.Command) {
 				return nil
 			}
 			// cobra calls a stray word an unknown command, and quotes it, though it may be a token.
-			if !cmd.HasSubCommands() && len(args) > 0 && check(cmd, nil) == nil && check(cmd, args[:1]) != nil {
+			takesOnlyFlags := len(args) > 0 && check(cmd, nil) == nil && check(cmd, args[:1]) != nil
+			if takesOnlyFlags && !cmd.HasSubCommands() {
 				err = errors.New("this command takes only flags, so put a flag's name before each value")
 			}
 			return cmd.FlagErrorFunc()(cmd, err)
@@ -69,7 +70,8 @@ func expandHome(flags *pflag.FlagSet) (err error) {
 			return
 		}
 		var home string
-		if home, err = os.UserHomeDir(); err != nil {
+		home, err = os.UserHomeDir()
+		if err != nil {
 			err = fmt.Errorf("--%s starts with ~, but %w; give the whole path", f.Name, err)
 			return
 		}
@@ -82,4 +84,9 @@ func expandHome(flags *pflag.FlagSet) (err error) {
 // configFlag adds --config to a command, and returns where its value goes.
 func configFlag(cmd *cobra.Command) *string {
 	return cmd.Flags().StringP("config", "c", "gatehouse.yaml", "configuration `path`: a YAML file or a directory of them")
+}
+
+// warner prints another package's warnings on standard error.
+func warner(cmd *cobra.Command) func(string) {
+	return func(text string) { cmd.PrintErrln("warning:", text) }
 }

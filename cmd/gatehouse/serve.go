@@ -55,18 +55,15 @@ func newLogger(w io.Writer, levelName, format string) (*slog.Logger, error) {
 		return nil, fmt.Errorf("--log-level %q is not a level; use debug, info, warn or error", levelName)
 	}
 	options := &slog.HandlerOptions{Level: level}
-	switch format {
-	case "json", "text":
-	case "auto":
-		format = "json"
-		if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-			return slog.New(newTerminalHandler(w, level)), nil
-		}
-	default:
-		return nil, fmt.Errorf("--log-format %q is not a format; use json, text or auto", format)
-	}
-	if format == "text" {
+	file, isFile := w.(*os.File)
+	onTerminal := isFile && term.IsTerminal(int(file.Fd()))
+	switch {
+	case format == "auto" && onTerminal:
+		return slog.New(newTerminalHandler(w, level)), nil
+	case format == "auto", format == "json":
+		return slog.New(slog.NewJSONHandler(w, options)), nil
+	case format == "text":
 		return slog.New(slog.NewTextHandler(w, options)), nil
 	}
-	return slog.New(slog.NewJSONHandler(w, options)), nil
+	return nil, fmt.Errorf("--log-format %q is not a format; use json, text or auto", format)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -34,11 +35,7 @@ them first.`,
 	}
 	path := configFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := config.Load(*path)
-		if err != nil {
-			return err
-		}
-		store, err := state.Open(cfg.Gateway.Spec)
+		_, store, err := openState(*path)
 		if err != nil {
 			return err
 		}
@@ -49,4 +46,26 @@ them first.`,
 		return err
 	}
 	return cmd
+}
+
+func openState(configPath string) (*config.Config, state.Marked, error) {
+	cfg, err := config.Load(configPath)
+	if err != nil {
+		return nil, state.Marked{}, err
+	}
+	store, err := state.Open(cfg.Gateway.Spec)
+	return cfg, store, err
+}
+
+// openAndVerifyState only warns of a lost state, since revocations are made
+// again there before it is reset.
+func openAndVerifyState(cmd *cobra.Command, configPath string) (*config.Config, state.Marked, error) {
+	cfg, store, err := openState(configPath)
+	if err != nil {
+		return nil, state.Marked{}, err
+	}
+	if err := store.Verify(cmd.Context()); errors.Is(err, state.ErrLost) {
+		cmd.PrintErrln("warning:", err)
+	}
+	return cfg, store, nil
 }

@@ -25,11 +25,13 @@ func TestEveryDefenceNamesATestThatExists(t *testing.T) {
 				}
 			}
 			if inDefences && strings.HasPrefix(line, "| ") {
-				if defences++; len(tests) == 0 {
+				defences++
+				if len(tests) == 0 {
 					t.Errorf("%s:%d is a defence without a test", page, i+1)
 				}
 			}
-			inDefences = strings.HasPrefix(line, "| Defence |") || inDefences && strings.HasPrefix(line, "|")
+			tableGoesOn := inDefences && strings.HasPrefix(line, "|")
+			inDefences = tableGoesOn || strings.HasPrefix(line, "| Defence |")
 		}
 	}
 	if defences == 0 {

@@ -1,19 +1,14 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
 
@@ -117,54 +112,3 @@ func newTokenListCommand() *cobra.Command {
 	}
 	return cmd
 }
-
-func openState(configPath string) (*config.Config, state.Marked, error) {
-	cfg, err := config.Load(configPath)
-	if err != nil {
-		return nil, state.Marked{}, err
-	}
-	store, err := state.Open(cfg.Gateway.Spec)
-	return cfg, store, err
-}
-
-// openAndVerifyState only warns of a lost state, since revocations are made
-// again there before it is reset.
-func openAndVerifyState(cmd *cobra.Command, configPath string) (*config.Config, state.Marked, error) {
-	cfg, store, err := openState(configPath)
-	if err != nil {
-		return nil, state.Marked{}, err
-	}
-	if err := store.Verify(cmd.Context()); errors.Is(err, state.ErrLost) {
-		cmd.PrintErrln("warning:", err)
-	}
-	return cfg, store, nil
-}
-
-func listOutputFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().StringP("output", "o", "table", "the list's `format`: table or json")
-}
-
-func printList[T any](out io.Writer, format string, rows []T, header string, cells func(T) []string) error {
-	switch format {
-	case "json":
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(rows)
-	case "table":
-		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, header)
-		for _, row := range rows {
-			line := cells(row)
-			for i, cell := range line {
-				if cell == "" {
-					line[i] = "-"
-				}
-			}
-			fmt.Fprintln(table, strings.Join(line, "\t"))
-		}
-		return table.Flush()
-	}
-	return fmt.Errorf("--output %q is not a format; give table or json", format)
-}
-
-func tableTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

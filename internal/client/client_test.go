@@ -177,7 +177,8 @@ func TestAddressesHaveOneSpelling(t *testing.T) {
 		"":                                  "",
 	} {
 		got, err := ParseURL(address)
-		if got != want || (err != nil) != (want == "") || err != nil && strings.Contains(err.Error(), "secret") {
+		quotesInput := err != nil && strings.Contains(err.Error(), "secret")
+		if got != want || (err != nil) != (want == "") || quotesInput {
 			t.Errorf("%q gave %q, %v", address, got, err)
 		}
 	}
@@ -189,7 +190,8 @@ func TestSecretsAreReadAsEditorsSaveThem(t *testing.T) {
 		"": "", "abc\ndef\n": "", "Bearer abc": "",
 	} {
 		got, err := ReadToken(Stdin, strings.NewReader(text))
-		if got != want || (err != nil) != (want == "") || err != nil && strings.Contains(err.Error(), "abc") {
+		quotesInput := err != nil && strings.Contains(err.Error(), "abc")
+		if got != want || (err != nil) != (want == "") || quotesInput {
 			t.Errorf("%q gave %q, %v", text, got, err)
 		}
 	}

@@ -30,7 +30,8 @@ func newTransport(roots []byte) (*http.Transport, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if len(roots) > 0 {
 		var err error
-		if config.RootCAs, err = pemfile.Pool(roots); err != nil {
+		config.RootCAs, err = pemfile.Pool(roots)
+		if err != nil {
 			return nil, fmt.Errorf("read the CA: %w", err)
 		}
 	}

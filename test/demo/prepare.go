@@ -62,7 +62,8 @@ func prepare(bed *testbed.Bed, g *testbed.Gatehouse, machines *testbed.CA) (c ca
 		{&c.agent, "agent-east", agent},
 	} {
 		each.caller.name = each.name
-		if each.caller.Kubectl, err = testbed.NewKubectl(filepath.Join(bed.Dir, each.name), each.config); err != nil {
+		each.caller.Kubectl, err = testbed.NewKubectl(filepath.Join(bed.Dir, each.name), each.config)
+		if err != nil {
 			return c, err
 		}
 	}

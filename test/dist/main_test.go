@@ -24,7 +24,8 @@ func TestMain(m *testing.M) {
 		return
 	}
 	var err error
-	if checkout, err = testbed.Root(); err == nil {
+	checkout, err = testbed.Root()
+	if err == nil {
 		bed, err = testbed.Start()
 	}
 	if err != nil {

@@ -159,7 +159,8 @@ func TestLintFindsPlaintextDownloads(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		testbed.Check(t, testbed.WriteFile(filepath.Join(dir, c.file), fmt.Appendf(nil, "# first line\n%s\n", c.line)))
-		if result := testbed.Run(exec.Command(lint, dir)); c.refused {
+		result := testbed.Run(exec.Command(lint, dir))
+		if c.refused {
 			result.Fails(t, c.file+":2:", "use https")
 		} else {
 			result.OK(t)

@@ -87,7 +87,8 @@ tls: {certFile: null, keyFile: null, acme: {directory: %q, caFile: ca.crt, agree
 	for range 2 {
 		previous := current
 		testbed.Eventually(t, func() (err error) {
-			if current, err = acmeCertificate(t, pebble, team, replicas...); err == nil && current.Equal(previous) {
+			current, err = acmeCertificate(t, pebble, team, replicas...)
+			if err == nil && current.Equal(previous) {
 				return errors.New("the certificate is not renewed")
 			}
 			return err
@@ -107,7 +108,8 @@ tls: {certFile: null, keyFile: null, acme: {directory: %q, caFile: ca.crt, agree
 	}
 	// No waiting: a replica that is ready has the stored certificate.
 	stored, err := acmeCertificate(t, pebble, team, replicas...)
-	if testbed.Check(t, err); stored.NotAfter.Before(current.NotAfter) {
+	testbed.Check(t, err)
+	if stored.NotAfter.Before(current.NotAfter) {
 		t.Errorf("after the restart the certificate ends at %v, before %v", stored.NotAfter, current.NotAfter)
 	}
 }
@@ -152,7 +154,8 @@ tls:
 	}
 	// The plain listener serves nothing else.
 	response, err := new(http.Client).Get("http://" + challengeAddrs[0] + "/version")
-	if testbed.Check(t, err); response.Body.Close() != nil || response.StatusCode != http.StatusNotFound {
+	testbed.Check(t, err)
+	if response.Body.Close() != nil || response.StatusCode != http.StatusNotFound {
 		t.Errorf("the challenge listener answers /version with %s", response.Status)
 	}
 }

@@ -26,7 +26,8 @@ func TestAuditNamesTheCallerUnderTheAPIServersID(t *testing.T) {
 	}
 	var theirs []auditv1.Event
 	testbed.Eventually(t, func() (err error) {
-		if theirs, err = bed.Cluster.APIServer.AuditEvents(id); err == nil && len(theirs) != 1 {
+		theirs, err = bed.Cluster.APIServer.AuditEvents(id)
+		if err == nil && len(theirs) != 1 {
 			err = fmt.Errorf("the apiserver has %d records with the id %s", len(theirs), id)
 		}
 		return err

@@ -55,7 +55,8 @@ func (a askedRequest) randomized(random *rand.Rand, namespaces []string) askedRe
 	if a.Subresource != "" {
 		return a
 	}
-	switch a.Verb = pick(a.Verb, a.Verb, a.Verb, a.Verb, "list", "watch", "deletecollection"); a.Verb {
+	a.Verb = pick(a.Verb, a.Verb, a.Verb, a.Verb, "list", "watch", "deletecollection")
+	switch a.Verb {
 	case "create", "deletecollection":
 		a.Name = ""
 	case "list", "watch":
@@ -78,7 +79,8 @@ func (a askedRequest) served(t *testing.T, client *http.Client, host string) boo
 	method, body := http.MethodGet, ""
 	switch a.Verb {
 	case "list", "watch":
-		if target += fmt.Sprint("?watch=", a.Verb == "watch"); a.Name != "" {
+		target += fmt.Sprint("?watch=", a.Verb == "watch")
+		if a.Name != "" {
 			target += "&fieldSelector=metadata.name=" + a.Name
 		}
 	case "delete", "deletecollection":
@@ -91,7 +93,8 @@ func (a askedRequest) served(t *testing.T, client *http.Client, host string) boo
 	}
 	req, err := http.NewRequestWithContext(t.Context(), method, host+target, strings.NewReader(body))
 	testbed.Check(t, err)
-	if req.Header.Set("Content-Type", "application/json"); a.Verb == "patch" {
+	req.Header.Set("Content-Type", "application/json")
+	if a.Verb == "patch" {
 		req.Header.Set("Content-Type", "application/merge-patch+json")
 	}
 	resp, err := client.Do(req)
@@ -200,7 +203,8 @@ func TestExplainCanIAndTheServedRequestAgree(t *testing.T) {
 				served := a.served(t, client, s.URL)
 				answers := map[string]bool{"can-i": review.Status.Allowed, "explain": a.explained(policy, groups)}
 				// A process for every case would take minutes.
-				if outcomes[served]++; outcomes[served] == 1 {
+				outcomes[served]++
+				if outcomes[served] == 1 {
 					answers["the explain command"] = a.explainedByCommand(t, s.Gatehouse, groups)
 				}
 				if a.Namespace == s.namespaces[1] && !strings.Contains(caller, "fine") {
@@ -247,7 +251,8 @@ func TestKubectlCanIAndExplainNameWhatIsServed(t *testing.T) {
 	if !regexp.MustCompile(`(?m)^secrets .*create`).MatchString(list) || strings.Contains(list, "serviceaccounts/token") || strings.Contains(list, "impersonate") {
 		t.Errorf("can-i --list, where the caller edits:\n%s", list)
 	}
-	if list = kubectl.Run(strings.Fields("auth can-i --list" + viewed)...).OK(t); !strings.Contains(list, "\npods ") || strings.Contains(list, "\nsecrets ") {
+	list = kubectl.Run(strings.Fields("auth can-i --list" + viewed)...).OK(t)
+	if !strings.Contains(list, "\npods ") || strings.Contains(list, "\nsecrets ") {
 		t.Errorf("can-i --list, where the caller views:\n%s", list)
 	}
 

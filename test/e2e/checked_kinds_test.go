@@ -198,7 +198,8 @@ func wantUntouchable(t *testing.T, caller apiCaller, ownLabels map[string]string
 			for i, call := range slices.Concat(single, collections) {
 				answer := caller.do(call)
 				wantWithout(t, answer, neighbourMark, string(stored.GetUID()))
-				if answer.Code >= http.StatusInternalServerError || answer.Code == http.StatusUnauthorized || i < len(single) && answer.Code < http.StatusBadRequest {
+				reachedObject := i < len(single) && answer.Code < http.StatusBadRequest
+				if answer.Code >= http.StatusInternalServerError || answer.Code == http.StatusUnauthorized || reachedObject {
 					t.Errorf("%+v: %d %s", call, answer.Code, answer.Body)
 				}
 			}

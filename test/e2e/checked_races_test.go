@@ -209,7 +209,8 @@ func checkUnorderedPatches(s *sharedSite) {
 	_, path := s.seed("configmaps", "a")
 	const eitherMode = `{"data": {"mode": "good", "$deleteFromPrimitiveList/mode": "bad"}}`
 	for results, tries := map[bool]bool{}, 0; len(results) < 2; tries++ {
-		if results[strings.Contains(s.admin.patch(path+"?dryRun=All", asStrategicPatch, eitherMode).Body, `"mode":"bad"`)] = true; tries == 500 {
+		results[strings.Contains(s.admin.patch(path+"?dryRun=All", asStrategicPatch, eitherMode).Body, `"mode":"bad"`)] = true
+		if tries == 500 {
 			s.Fatal("the apiserver always gives the same result")
 		}
 	}
@@ -245,7 +246,8 @@ func checkConcurrentWriters(s *sharedSite) {
 			defer finished.Add(1)
 			for range 15 {
 				answer := s.a.do(write)
-				if wantWithout(s.T, answer, neighbourMark); answer.Code < http.StatusMultipleChoices {
+				wantWithout(s.T, answer, neighbourMark)
+				if answer.Code < http.StatusMultipleChoices {
 					stored.Add(1)
 				} else if answer.Code >= http.StatusInternalServerError {
 					s.Errorf("%s: %d %s", write.body, answer.Code, answer.Body)
@@ -281,7 +283,9 @@ func (s *sharedSite) wantCleanHistory(history watch.Interface) {
 			s.Fatalf("the watch gave %v", event)
 		}
 		wasOthers := event.Type == watch.Modified && previous.Labels["team"] == "b"
-		if version.Data["left"] != "" && version.Data["right"] != "" || version.Data["by"] != "" && (wasOthers || version.Labels["team"] == "b") {
+		hasBoth := version.Data["left"] != "" && version.Data["right"] != ""
+		wroteToOthers := version.Data["by"] != "" && (wasOthers || version.Labels["team"] == "b")
+		if hasBoth || wroteToOthers {
 			s.Errorf("stored %v %v over %v %v", version.Labels, version.Data, previous.Labels, previous.Data)
 		}
 		previous = version

@@ -152,7 +152,8 @@ func checkSameAsDirect(s *sharedSite) {
 		through, straight := write.apiCall, write.apiCall
 		through.path, straight.path = s.path(write.resource)+write.path, direct.path(write.resource)+write.path
 		got, want := s.a.do(through), s.admin.do(straight)
-		if want.Code != write.code || write.warns && want.Header.Get("Warning") == "" {
+		lacksWarning := write.warns && want.Header.Get("Warning") == ""
+		if want.Code != write.code || lacksWarning {
 			s.Errorf("%+v: the apiserver itself answers %d %v %s", write, want.Code, want.Header["Warning"], want.Body)
 		}
 		if got, want := lastingParts(s.T, got), lastingParts(s.T, want); got != want {

@@ -117,7 +117,8 @@ func (c *chromium) submit(address, user, button string) {
 func (c *chromium) await(text, screenshot string) (page string) {
 	c.t.Helper()
 	testbed.Eventually(c.t, func() (err error) {
-		if page, err = c.evaluate(`document.readyState == "complete" ? document.body.innerText : ""`); err == nil && !strings.Contains(page, text) {
+		page, err = c.evaluate(`document.readyState == "complete" ? document.body.innerText : ""`)
+		if err == nil && !strings.Contains(page, text) {
 			err = fmt.Errorf("the page lacks %q: %s", text, page)
 		}
 		return err

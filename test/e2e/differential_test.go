@@ -82,8 +82,8 @@ func intendedDifferences() map[string]func(*difference) bool {
 			return d.unserved() && d.through.Code/100 == 4
 		},
 		"a list of all namespaces is narrowed, not refused": func(d *difference) bool {
-			wide := d.call.what == "all namespaces" || d.resource.Name == "namespaces"
-			return d.caller == confinedAdmin && wide && d.call.method == http.MethodGet && (d.codes(200, 403) || d.codes(405, 403))
+			acrossNamespaces := d.call.what == "all namespaces" || d.resource.Name == "namespaces"
+			return d.caller == confinedAdmin && acrossNamespaces && d.call.method == http.MethodGet && (d.codes(200, 403) || d.codes(405, 403))
 		},
 		"the policy refuses tokens, nodes/proxy and objects without the rule's labels": func(d *difference) bool {
 			unlabelled := !d.resource.offers("get") && d.refused("needs the labels")

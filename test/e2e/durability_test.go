@@ -60,7 +60,8 @@ func TestKilledCommandsLoseNothingThatTheyAcknowledged(t *testing.T) {
 	want, interrupted, window := map[string]int{}, 0, 2*time.Millisecond
 	// The window follows the length of a write, so both fates occur on any disk.
 	kill := func(args ...string) (printed string) {
-		if printed = killWhileWriting(t, g, window, args...); printed == "" {
+		printed = killWhileWriting(t, g, window, args...)
+		if printed == "" {
 			interrupted++
 			window *= 2
 		} else {
@@ -115,12 +116,14 @@ func TestKilledGatehouseLosesNoEnrollmentOrRevocation(t *testing.T) {
 				}
 			})
 		}
-		first := testbed.Receive(t, acknowledged)
-		time.Sleep(rand.N(30 * time.Millisecond)) // the random point, not a wait
+		latest := map[string]string{}
+		for range 1 + rand.N(2*len(joins)) {
+			e := testbed.Receive(t, acknowledged)
+			latest[e.join] = e.token
+		}
 		g.Kill()
 		machines.Wait()
 		close(acknowledged)
-		latest := map[string]string{first.join: first.token}
 		for e := range acknowledged {
 			latest[e.join] = e.token
 		}

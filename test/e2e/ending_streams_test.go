@@ -116,7 +116,8 @@ func (s *heldStream) wantOpen() {
 	text := testbed.Name("still-open")
 	testbed.Check(s.t, s.send(text))
 	for line := ""; !strings.Contains(line, text); {
-		if line = testbed.Receive(s.t, s.lines); line == "" {
+		line = testbed.Receive(s.t, s.lines)
+		if line == "" {
 			s.t.Fatalf("%s of %s has ended", s.uri, s.user)
 		}
 	}

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -53,20 +51,6 @@ func startInformer(t *testing.T, client kubernetes.Interface, namespace string) 
 	}
 }
 
-// untilTestEnds repeats step, whose errors fail the test.
-func untilTestEnds(t *testing.T, pause time.Duration, step func() error) {
-	var running sync.WaitGroup
-	t.Cleanup(running.Wait)
-	running.Go(func() {
-		for ; t.Context().Err() == nil; time.Sleep(pause) {
-			if err := step(); err != nil && !errors.Is(err, context.Canceled) {
-				t.Error(err)
-				return
-			}
-		}
-	})
-}
-
 // runAgent is a client-go program with default settings that loads the
 // kubeconfig in dir once, and must keep working while three certificates in
 // turn are issued and expire. It calls midway once, after the first expiry.
@@ -76,7 +60,7 @@ func runAgent(t *testing.T, dir, namespace string, midway func()) {
 	testbed.Check(t, err)
 	client, err := kubernetes.NewForConfig(config)
 	testbed.Check(t, err)
-	untilTestEnds(t, 5*time.Millisecond, func() error {
+	testbed.Repeat(t, 5*time.Millisecond, func() error {
 		_, err := tls.LoadX509KeyPair(config.CertFile, config.KeyFile)
 		return err
 	})
@@ -84,9 +68,13 @@ func runAgent(t *testing.T, dir, namespace string, midway func()) {
 	seesChanges()
 	for lifetimes, end := 1, time.Now(); lifetimes <= 3; lifetimes++ {
 		end = end.Add(enrolledLifetime + time.Second)
-		for ; time.Now().Before(end); time.Sleep(500 * time.Millisecond) {
+		testbed.Eventually(t, func() error {
 			seesChanges()
-		}
+			if time.Now().Before(end) {
+				return errors.New("the certificate has not expired")
+			}
+			return nil
+		})
 		seesChanges()
 		if lifetimes == 1 {
 			midway()
@@ -164,7 +152,7 @@ func mountSecret(t *testing.T, namespace, name, volume string) {
 		return errors.Join(err, os.Symlink(version, staged), os.Rename(staged, filepath.Join(volume, "..data")))
 	}
 	testbed.Check(t, refresh())
-	untilTestEnds(t, 250*time.Millisecond, refresh)
+	testbed.Repeat(t, 250*time.Millisecond, refresh)
 }
 
 func TestEnrolledCredentialWorksOnlyAtGatehouseAndUntilRevoked(t *testing.T) {

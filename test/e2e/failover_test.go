@@ -91,7 +91,9 @@ func (w *numberedWrites) wantNoneLostOrDoubled(t *testing.T) {
 		stored[item.Data["number"]]++
 	}
 	for number, acknowledged := range w.outcomes.Range {
-		if count := stored[number]; count > 1 || acknowledged == true && count == 0 {
+		count := stored[number]
+		lost := acknowledged == true && count == 0
+		if count > 1 || lost {
 			t.Errorf("write %s is stored %d times; acknowledged: %v", number, count, acknowledged)
 		}
 	}

@@ -122,7 +122,8 @@ func checkKubectlPortForward(t *testing.T, kubectl testbed.Kubectl, pod *testbed
 	for _, message := range []string{"ping", "pong"} {
 		fmt.Fprint(conn, message)
 		echo := make([]byte, len(message))
-		if _, err := io.ReadFull(conn, echo); string(echo) != message {
+		_, err := io.ReadFull(conn, echo)
+		if string(echo) != message {
 			t.Fatalf("sent %q and read %q: %v", message, echo, err)
 		}
 	}

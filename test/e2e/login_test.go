@@ -254,7 +254,8 @@ func TestTokenObtainedAsKubeloginDoesIsAccepted(t *testing.T) {
 	g, provider, team := loginSite(t, time.Hour)
 	var code string
 	browser := &http.Client{Transport: bed.CA.Transport(), CheckRedirect: func(r *http.Request, _ []*http.Request) error {
-		if code = r.URL.Query().Get("code"); code != "" || r.URL.Scheme == "http" {
+		code = r.URL.Query().Get("code")
+		if code != "" || r.URL.Scheme == "http" {
 			return http.ErrUseLastResponse
 		}
 		return nil

@@ -15,7 +15,8 @@ var bed *testbed.Bed
 
 func TestMain(m *testing.M) {
 	var err error
-	if bed, err = testbed.Start(); err != nil {
+	bed, err = testbed.Start()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "start the testbed:", err)
 		os.Exit(1)
 	}

@@ -259,7 +259,8 @@ func (s *overloadSite) loopOnRefusals(t *testing.T) {
 		var size int
 		testbed.Eventually(t, func() error {
 			var requests int
-			if size, requests = s.audited(t, user); requests != atOnce*each {
+			size, requests = s.audited(t, user)
+			if requests != atOnce*each {
 				return fmt.Errorf("the audit log accounts for %d of the %d requests of %s", requests, atOnce*each, user)
 			}
 			return nil

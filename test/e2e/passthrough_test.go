@@ -141,7 +141,8 @@ func TestImpersonationIsReviewedOrRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			answer, upstream := p.getAs(t, test.token, test.path, test.user, test.groups...)
-			if answer.Want(t, test.code, test.text); !slices.Equal(upstream, test.upstream) {
+			answer.Want(t, test.code, test.text)
+			if !slices.Equal(upstream, test.upstream) {
 				t.Errorf("upstream got %v, want %v", upstream, test.upstream)
 			}
 		})
@@ -156,7 +157,8 @@ func TestImpersonationIsReviewedOrRefused(t *testing.T) {
 			apiserver.ServeHTTP(w, r)
 		})
 		answer, upstream := p.getAs(t, p.aliceToken, secrets, p.robot)
-		if answer.Want(t, http.StatusServiceUnavailable, "access review"); !slices.Equal(upstream, []string{review}) {
+		answer.Want(t, http.StatusServiceUnavailable, "access review")
+		if !slices.Equal(upstream, []string{review}) {
 			t.Errorf("upstream got %v", upstream)
 		}
 	})

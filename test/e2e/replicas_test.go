@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os/exec"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -102,7 +101,8 @@ func (p *replicaPair) openOnBoth(t *testing.T, token, kind, path string) (stream
 	}
 	for first, second := open(0), open(1); open(0) == first || open(1) == second; {
 		stream := p.front.Open(t, p.front.Request(t, token, "GET", path, ""))
-		if streams = append(streams, stream); stream.StatusCode != http.StatusOK || len(streams) > 20 {
+		streams = append(streams, stream)
+		if stream.StatusCode != http.StatusOK || len(streams) > 20 {
 			t.Fatalf("stream %d got %s, and one replica still has none", len(streams), stream.Status)
 		}
 	}
@@ -150,26 +150,18 @@ func TestTokensFromOneReplicaWorkOnTheOtherUntilRevoked(t *testing.T) {
 // createAndRead keeps a client busy until stop is called. Creates matter most:
 // client-go does not send one again after a broken connection.
 func (p *replicaPair) createAndRead(t *testing.T, client kubernetes.Interface, rounds *atomic.Int64) (stop func()) {
-	var stopped atomic.Bool
-	var running sync.WaitGroup
-	running.Go(func() {
-		configMaps := client.CoreV1().ConfigMaps(p.team)
-		for ; !stopped.Load(); time.Sleep(50 * time.Millisecond) {
-			name := testbed.Name("write")
-			_, err := configMaps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-			if err == nil {
-				_, err = configMaps.Get(t.Context(), name, metav1.GetOptions{})
-			}
-			if err != nil {
-				t.Errorf("a request failed: %v", err)
-				return
-			}
-			rounds.Add(1)
+	configMaps := client.CoreV1().ConfigMaps(p.team)
+	return testbed.Repeat(t, 50*time.Millisecond, func() error {
+		name := testbed.Name("write")
+		if _, err := configMaps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{}); err != nil {
+			return err
 		}
+		if _, err := configMaps.Get(t.Context(), name, metav1.GetOptions{}); err != nil {
+			return err
+		}
+		rounds.Add(1)
+		return nil
 	})
-	stop = func() { stopped.Store(true); running.Wait() }
-	t.Cleanup(stop)
-	return stop
 }
 
 func TestRollingRestartBehindHAProxyFailsNoRequest(t *testing.T) {

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"bufio"
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -49,23 +47,29 @@ type steadyTraffic struct {
 	stop   func()
 }
 
-func startSteadyTraffic(t *testing.T, requests ...func() error) *steadyTraffic {
-	ctx, cancel := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	traffic := &steadyTraffic{t: t, stop: func() { cancel(); running.Wait() }}
-	running.Go(func() {
-		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			for _, request := range requests {
-				if err := request(); err != nil && ctx.Err() == nil {
-					t.Errorf("a steady request failed: %v", err)
-					return
-				}
+func startSteadyTraffic(t *testing.T, pause time.Duration, requests ...func() error) *steadyTraffic {
+	traffic := &steadyTraffic{t: t}
+	traffic.stop = testbed.Repeat(t, pause, func() error {
+		for _, request := range requests {
+			if err := request(); err != nil {
+				return err
 			}
-			traffic.rounds.Add(1)
 		}
+		traffic.rounds.Add(1)
+		return nil
 	})
-	t.Cleanup(traffic.stop)
 	return traffic
+}
+
+// awaitExpiry waits until a certificate that ends at end is no longer valid.
+func awaitExpiry(t *testing.T, end time.Time) {
+	t.Helper()
+	testbed.Eventually(t, func() error {
+		if time.Now().Before(end) {
+			return errors.New("the certificate is valid until " + end.String())
+		}
+		return nil
+	})
 }
 
 // survives lets the traffic run for longer than Gatehouse takes to notice a file.
@@ -156,7 +160,8 @@ func (s *rotationSite) rotateServingCertificate(t *testing.T, traffic *steadyTra
 	writeInPlace(t, s.Path("tls.key"), next.KeyPEM)
 	awaitCertificateInUse(t, s.Gatehouse, "serving", next)
 	response, err := statusOver(bed.CA.Transport(), s.Request(t, s.token, "GET", "/version", ""))
-	if testbed.Check(t, err); !response.TLS.PeerCertificates[0].Equal(next.TLS.Leaf) {
+	testbed.Check(t, err)
+	if !response.TLS.PeerCertificates[0].Equal(next.TLS.Leaf) {
 		t.Fatal("a new connection gets the old certificate")
 	}
 }
@@ -223,7 +228,7 @@ func TestNoRequestFailsThroughRotationsABadReloadAndAnIssuerOutage(t *testing.T)
 		testbed.Eventually(t, request) // this apiserver may see the RBAC later than the first
 	}
 	watch := s.Open(t, s.Request(t, s.token, "GET", s.configMaps()+"?watch=true&fieldSelector=metadata.name=last", "").WithContext(t.Context()))
-	traffic := startSteadyTraffic(t, requests...)
+	traffic := startSteadyTraffic(t, 20*time.Millisecond, requests...)
 
 	expiry := s.rotateUpstreamCredential(t, traffic)
 	s.rotateServingCertificate(t, traffic)
@@ -234,7 +239,7 @@ func TestNoRequestFailsThroughRotationsABadReloadAndAnIssuerOutage(t *testing.T)
 	traffic.survives("the configuration was broken")
 	testbed.Check(t, s.AwaitReload("success", s.WriteConfig))
 	s.provider.Stop()
-	time.Sleep(time.Until(expiry))
+	awaitExpiry(t, expiry)
 	traffic.survives("the issuer stopped and the replaced upstream certificate expired")
 	s.Get(t, s.provider.Token("bob", s.team), s.configMaps()+"?limit=1").Want(t, http.StatusOK)
 	traffic.stop()
@@ -264,7 +269,8 @@ func TestOrdinaryAndUpgradeConnectionsPresentTheReplacedUpstreamCertificate(t *t
 	kubectl.Run("-n", team, "exec", pod.Name, "--", "true").OK(t)
 	protocols := map[string]bool{}
 	for _, r := range g.Relay.Impersonated()[before:] {
-		if protocols[r.Proto] = true; !r.Certificate.Equal(next.TLS.Leaf) {
+		protocols[r.Proto] = true
+		if !r.Certificate.Equal(next.TLS.Leaf) {
 			t.Errorf("%s %s presented the old certificate", r.Proto, r.URL)
 		}
 	}
@@ -284,11 +290,10 @@ func TestOwnCAsCertificateRenewsItselfUnderTraffic(t *testing.T) {
 
 	transport, token := (&testbed.CA{KeyPair: testbed.KeyPair{TLS: tls.Certificate{Leaf: chain[1]}}}).Transport(), bed.Provider.Token("alice", team)
 	transport.DisableKeepAlives = true
-	traffic := startSteadyTraffic(t, func() error {
+	traffic := startSteadyTraffic(t, 200*time.Millisecond, func() error {
 		_, err := statusOver(transport, g.Request(t, token, "GET", "/version", ""))
-		time.Sleep(200 * time.Millisecond)
 		return err
 	})
-	time.Sleep(time.Until(chain[0].NotAfter))
+	awaitExpiry(t, chain[0].NotAfter)
 	traffic.survives("the first certificate expired")
 }

@@ -65,9 +65,13 @@ func TestServiceAccountsAreReviewed(t *testing.T) {
 
 	t.Run("500 concurrent requests share a review", func(t *testing.T) {
 		get := func(connection *http.Transport, token, path string) {
-			if response, err := connection.RoundTrip(g.Request(t, token, http.MethodGet, path, "")); err != nil {
+			response, err := connection.RoundTrip(g.Request(t, token, http.MethodGet, path, ""))
+			if err != nil {
 				t.Error(err)
-			} else if response.Body.Close(); response.StatusCode != http.StatusOK {
+				return
+			}
+			response.Body.Close()
+			if response.StatusCode != http.StatusOK {
 				t.Error(response.Status)
 			}
 		}

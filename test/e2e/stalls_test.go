@@ -80,7 +80,8 @@ func TestStalledClientsHoldUpNobodyAndLeaveNothingBehind(t *testing.T) {
 	team.answerUpstream("/pods", func(w http.ResponseWriter, r *http.Request) {
 		chunk := []byte(strings.Repeat(" ", 256<<10))
 		for i := 0; i < 256 && r.Context().Err() == nil; i++ {
-			if _, _ = w.Write(chunk); i == 2 {
+			_, _ = w.Write(chunk)
+			if i == 2 {
 				flooding.Done()
 			}
 		}
@@ -137,7 +138,8 @@ func TestAFloodingTenantIsLimitedAndItsNeighbourIsNot(t *testing.T) {
 					t.Error(err)
 					return
 				}
-				if resp.Body.Close(); resp.StatusCode == 429 && resp.Header.Get("Retry-After") == "1" {
+				resp.Body.Close()
+				if resp.StatusCode == 429 && resp.Header.Get("Retry-After") == "1" {
 					limited.Add(1)
 				} else if resp.StatusCode == 200 {
 					served.Add(1)

@@ -76,7 +76,8 @@ func (w *workstation) opened(process *testbed.Process) (address string) {
 	testbed.Check(w.t, process.Await(func() error {
 		content, err := os.ReadFile(w.path("opened"))
 		var whole bool
-		if address, whole = strings.CutSuffix(string(content), "\n"); err != nil || !whole {
+		address, whole = strings.CutSuffix(string(content), "\n")
+		if err != nil || !whole {
 			return fmt.Errorf("no browser was opened (%w)", err)
 		}
 		return os.Remove(w.path("opened"))

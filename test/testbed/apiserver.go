@@ -59,7 +59,8 @@ func (c *Cluster) AddAPIServer(flags ...string) (*APIServer, error) {
 
 // Start runs the apiserver and waits until it is ready.
 func (a *APIServer) Start() (err error) {
-	if a.Process, err = startTool("kube-apiserver", a.flags...); err != nil {
+	a.Process, err = startTool("kube-apiserver", a.flags...)
+	if err != nil {
 		return err
 	}
 	return a.Await(func() error { return errorOf(get(a.cluster.CA.Transport(), a.URL+"/readyz")) })

@@ -28,7 +28,8 @@ type Bed struct {
 // flags are added to kube-apiserver's.
 func Start(apiServerFlags ...string) (_ *Bed, err error) {
 	b := &Bed{CA: NewCA("testbed"), Binary: sync.OnceValues(buildGatehouse)}
-	if b.Dir, b.removeDir, err = scratchDir(); err != nil {
+	b.Dir, b.removeDir, err = scratchDir()
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -36,13 +37,16 @@ func Start(apiServerFlags ...string) (_ *Bed, err error) {
 			b.Close()
 		}
 	}()
-	if b.Provider, err = StartProvider(b.CA); err != nil {
+	b.Provider, err = StartProvider(b.CA)
+	if err != nil {
 		return nil, err
 	}
-	if b.Cluster, err = StartCluster(filepath.Join(b.Dir, "cluster"), apiServerFlags...); err != nil {
+	b.Cluster, err = StartCluster(filepath.Join(b.Dir, "cluster"), apiServerFlags...)
+	if err != nil {
 		return nil, err
 	}
-	if b.Node, err = StartNode(b.Cluster); err != nil {
+	b.Node, err = StartNode(b.Cluster)
+	if err != nil {
 		return nil, err
 	}
 	return b, nil

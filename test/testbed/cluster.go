@@ -52,14 +52,17 @@ func StartCluster(dir string, flags ...string) (_ *Cluster, err error) {
 	if err := errors.Join(c.writeCredentials(), c.startEtcd()); err != nil {
 		return nil, err
 	}
-	if c.APIServer, err = c.AddAPIServer(flags...); err != nil {
+	c.APIServer, err = c.AddAPIServer(flags...)
+	if err != nil {
 		return nil, err
 	}
 	c.Admin = c.Config(c.CA.Client("admin", "system:masters"))
-	if c.Client, err = kubernetes.NewForConfig(c.Admin); err != nil {
+	c.Client, err = kubernetes.NewForConfig(c.Admin)
+	if err != nil {
 		return nil, err
 	}
-	if c.Kubectl, err = NewKubectl(c.path("admin"), c.Admin); err != nil {
+	c.Kubectl, err = NewKubectl(c.path("admin"), c.Admin)
+	if err != nil {
 		return nil, err
 	}
 	c.AdminKubeconfig = c.Kubectl.Kubeconfig

@@ -43,18 +43,22 @@ func (b *Bed) NewGatehouse(options GatehouseOptions) (_ *Gatehouse, err error) {
 	options.Provider = cmp.Or(options.Provider, b.Provider)
 	g := &Gatehouse{Options: options, Dir: filepath.Join(b.Dir, Name("gatehouse")), CAPEM: b.CA.CertPEM, bed: b}
 	g.ConfigFile = g.Path("gatehouse.yaml")
-	if g.binary, err = b.Binary(); err != nil {
+	g.binary, err = b.Binary()
+	if err != nil {
 		return nil, err
 	}
-	if g.Addr, err = FreeAddr(); err != nil {
+	g.Addr, err = FreeAddr()
+	if err != nil {
 		return nil, err
 	}
-	if g.AdminAddr, err = FreeAddr(); err != nil {
+	g.AdminAddr, err = FreeAddr()
+	if err != nil {
 		return nil, err
 	}
 	g.URL = "https://" + g.Addr
 	if options.Relay {
-		if g.Relay, err = StartRelay(b.Cluster); err != nil {
+		g.Relay, err = StartRelay(b.Cluster)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -94,7 +94,8 @@ func (g *Gatehouse) render() ([]byte, error) {
 		if err != nil {
 			return nil, fmt.Errorf("parse the option Spec: %w", err)
 		}
-		if spec, err = jsonpatch.MergePatch(spec, patch); err != nil {
+		spec, err = jsonpatch.MergePatch(spec, patch)
+		if err != nil {
 			return nil, fmt.Errorf("merge the option Spec: %w", err)
 		}
 	}

@@ -46,7 +46,8 @@ func StartNode(c *Cluster) (*Node, error) {
 	mux.Handle("/exec/{namespace}/{pod}/{container}", n.route(serveExec))
 	mux.Handle("/attach/{namespace}/{pod}/{container}", n.route(serveAttach))
 	mux.Handle("/portForward/{namespace}/{pod}", n.route(servePortForward))
-	if n.stop, err = serveTLS(addr, c.CA.mutualTLS(), mux); err != nil {
+	n.stop, err = serveTLS(addr, c.CA.mutualTLS(), mux)
+	if err != nil {
 		return nil, err
 	}
 	_, err = c.Client.CoreV1().Nodes().Create(context.Background(), &corev1.Node{

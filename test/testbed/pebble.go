@@ -60,7 +60,8 @@ func (b *Bed) UnstartedPebble(t testing.TB, options PebbleOptions) *Pebble {
 
 	p := &Pebble{Directory: "https://" + listen + "/dir", ca: b.CA, config: filepath.Join(dir, "pebble.json"), resolver: startResolver(t), management: management}
 	t.Cleanup(func() {
-		if p.Kill(); t.Failed() && p.Process != nil {
+		p.Kill()
+		if t.Failed() && p.Process != nil {
 			t.Logf("pebble:\n%s", p.Output())
 		}
 	})
@@ -75,7 +76,8 @@ func (p *Pebble) Start() error {
 	}
 	// Every order is validated anew and at once, and no nonce is refused at random.
 	env := []string{"PEBBLE_VA_NOSLEEP=1", "PEBBLE_AUTHZREUSE=0", "PEBBLE_WFE_NONCEREJECT=0"}
-	if p.Process, err = StartProcess(command(binary, env, "-config", p.config, "-dnsserver", p.resolver)); err != nil {
+	p.Process, err = StartProcess(command(binary, env, "-config", p.config, "-dnsserver", p.resolver))
+	if err != nil {
 		return err
 	}
 	return p.Await(func() error {

@@ -53,7 +53,8 @@ func StartRelay(c *Cluster) (*Relay, error) {
 		return nil, err
 	}
 	r := &Relay{URL: "https://" + addr, cluster: c, transports: map[relayRoute]*http.Transport{}}
-	if r.stop, err = serveTLS(addr, c.CA.mutualTLS(), http.HandlerFunc(r.serve)); err != nil {
+	r.stop, err = serveTLS(addr, c.CA.mutualTLS(), http.HandlerFunc(r.serve))
+	if err != nil {
 		return nil, err
 	}
 	return r, nil

@@ -21,7 +21,8 @@ func scratchDir() (dir string, remove func(), err error) {
 		}
 	}
 
-	if dir, err = os.MkdirTemp("", prefix); err != nil {
+	dir, err = os.MkdirTemp("", prefix)
+	if err != nil {
 		return "", nil, err
 	}
 	// The marker gets its name only once it is locked, so no other testbed sees it free.

@@ -1,9 +1,13 @@
 package testbed
 
 import (
+	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // Patience bounds every wait. It is long because a loaded machine is slow, and
@@ -38,6 +42,28 @@ func Receive[T any](t testing.TB, c <-chan T) (value T) {
 		t.Fatalf("received nothing in %s", Patience)
 	}
 	return value
+}
+
+// Repeat calls step in the background, with a pause between calls, until stop is
+// called or the test ends. An error fails the test and ends the calls.
+func Repeat(t testing.TB, pause time.Duration, step func() error) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		wait.UntilWithContext(ctx, func(context.Context) {
+			err := step()
+			if err != nil && t.Context().Err() == nil {
+				t.Errorf("a repeated step failed: %v", err)
+				cancel()
+			}
+		}, pause)
+	})
+	stop = func() {
+		cancel()
+		running.Wait()
+	}
+	t.Cleanup(stop)
+	return stop
 }
 
 // awaitUnless gives up early once ended is closed.

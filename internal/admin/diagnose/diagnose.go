@@ -72,7 +72,7 @@ func Files(spec config.GatewaySpec) error {
 // issuers, and reports each finding as it is made.
 func Live(ctx context.Context, cfg *config.Config, report func(Finding)) {
 	d := doctor{cfg: cfg, spec: cfg.Gateway.Spec, report: report}
-	if connection := d.upstream(ctx); connection != nil {
+	if connection := d.apiservers(ctx); connection != nil {
 		d.rbac(ctx, connection)
 		d.guards(ctx, connection)
 	}

@@ -52,13 +52,13 @@ func (d doctor) checkGuards(ctx context.Context, connection *rest.Config) error 
 	return nil
 }
 
-func (d doctor) stateIsAt(upstream *rest.Config) bool {
+func (d doctor) stateIsAt(connection *rest.Config) bool {
 	if d.spec.State.Namespace == "" || d.spec.StateIsUpstream() {
 		return d.spec.StateIsUpstream()
 	}
 	// A kubeconfig that cannot be read is reported with the state.
 	own, err := kubeconfig.RESTConfig(d.spec.State.Kubeconfig)
-	return err == nil && own.Host == upstream.Host
+	return err == nil && own.Host == connection.Host
 }
 
 // discover returns the resources of every version, and the versions that did not answer.

@@ -54,7 +54,8 @@ func (d doctor) checkRBAC(ctx context.Context, connection *rest.Config) error {
 		}
 	}
 	if len(differences) == 0 {
-		if differences, err = d.tryBindings(ctx, connection, roles); err != nil {
+		differences, err = d.tryBindings(ctx, connection, roles)
+		if err != nil {
 			return err
 		}
 	}

@@ -11,13 +11,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gatehouse.dev/gatehouse/authz"
-	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
 )
@@ -44,35 +42,6 @@ type Change struct {
 	Object string
 	// Namespace is that of the object, if it has one.
 	Namespace string
-}
-
-// Bound returns the identities that an instance's RBAC now lets act as
-// Gatehouse, which are none if it is not installed.
-func Bound(ctx context.Context, client *kube.Client, instance string) ([]config.RBAC, error) {
-	binding, err := kube.Get[rbacv1.ClusterRoleBinding](ctx, client, rbacAPI+"/clusterrolebindings/"+manifest.OwnName(instance), nil)
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("read the installed RBAC: %w", err)
-	}
-	var bound []config.RBAC
-	for _, s := range binding.Subjects {
-		switch s.Kind {
-		case rbacv1.ServiceAccountKind:
-			bound = append(bound, config.RBAC{Instance: instance, ServiceAccount: s.Namespace + "/" + s.Name})
-		case rbacv1.UserKind:
-			bound = append(bound, config.RBAC{Instance: instance, User: s.Name})
-		}
-	}
-	return bound, nil
-}
-
-// Identity words the user or the service account in names for people.
-func Identity(names config.RBAC) string {
-	if names.ServiceAccount != "" {
-		return "the service account " + names.ServiceAccount
-	}
-	return "the user " + manifest.Subject(names).Name
 }
 
 // Apply makes the cluster match the plan, writing only what differs. It goes

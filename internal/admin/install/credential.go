@@ -92,7 +92,8 @@ func issueCertificate(ctx context.Context, admin *kube.Client, user string, pati
 	}
 	const remedy = "some clusters, such as EKS, sign no client certificates, so use --credential serviceaccount"
 	err = await(ctx, patience, fmt.Errorf("the cluster did not sign the certificate request within %s; %s", patience, remedy), func(ctx context.Context) (bool, error) {
-		if csr, err = kube.Get[certificatesv1.CertificateSigningRequest](ctx, admin, path, nil); err != nil {
+		csr, err = kube.Get[certificatesv1.CertificateSigningRequest](ctx, admin, path, nil)
+		if err != nil {
 			return false, fmt.Errorf("read the certificate request: %w", err)
 		}
 		for _, c := range csr.Status.Conditions {

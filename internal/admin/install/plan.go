@@ -22,6 +22,7 @@ type object = unstructured.Unstructured
 // Plan is everything that one configuration needs in the cluster.
 type Plan struct {
 	instance       string
+	identity       config.RBAC
 	stateNamespace string
 	namespaces     []string
 	tenants        []string
@@ -34,7 +35,10 @@ type Plan struct {
 // NewPlan works offline, for the instance and the identity in spec.RBAC.
 func NewPlan(spec config.GatewaySpec, policy *authz.Policy) (*Plan, error) {
 	options := manifest.Options(spec)
-	p := &Plan{instance: options.Instance, stateNamespace: options.StateNamespace, namespaces: policy.Namespaces(), tenants: policy.Tenants()}
+	p := &Plan{
+		instance: options.Instance, identity: spec.RBAC, stateNamespace: options.StateNamespace,
+		namespaces: policy.Namespaces(), tenants: policy.Tenants(),
+	}
 	if home := options.Subject.Namespace; slices.Contains(p.namespaces, home) {
 		return nil, fmt.Errorf("a tenant works in the namespace %q, and could take Gatehouse's ServiceAccount there; keep the two in different namespaces", home)
 	}

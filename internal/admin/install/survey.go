@@ -2,13 +2,16 @@ package install
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
 	"gatehouse.dev/gatehouse/internal/kube/rbacname"
+	"gatehouse.dev/gatehouse/internal/state"
 )
 
 // Survey is a plan set beside what one cluster holds, so that a command can
@@ -40,6 +43,22 @@ func (p *Plan) Survey(ctx context.Context, client *kube.Client) (*Survey, error)
 		return !rbacname.Instance(p.instance).Owns(o.GetName())
 	})
 	return &Survey{plan: p, client: client, installed: installed, namespaces: namespaces, unwanted: unwanted}, nil
+}
+
+// Identity returns whom Apply lets act as Gatehouse.
+func (s *Survey) Identity() config.RBAC { return s.plan.identity }
+
+// LostState returns an error if the state's namespace has lost its keys. It
+// keeps a namespace that Apply made again from passing for a repair.
+func (s *Survey) LostState(ctx context.Context) error {
+	if s.plan.stateNamespace == "" {
+		return nil
+	}
+	err := state.OpenNamespace(s.client, s.plan.stateNamespace).Marked().Verify(ctx)
+	if errors.Is(err, state.ErrLost) {
+		return err
+	}
+	return nil
 }
 
 // Prunes reports whether Apply would delete anything.

@@ -58,7 +58,8 @@ func Find(name, group string) (Resource, bool) {
 		for _, field := range fields[1:] {
 			field, clusterScoped := strings.CutPrefix(field, "/")
 			if names := strings.Split(field, ","); slices.Contains(names, name) {
-				if found.Plural, found.Scope = names[0], authz.Namespaced; clusterScoped {
+				found.Plural, found.Scope = names[0], authz.Namespaced
+				if clusterScoped {
 					found.Scope = authz.ClusterScoped
 				}
 				return found, true

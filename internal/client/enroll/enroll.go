@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/keyutil"
 
 	"gatehouse.dev/gatehouse/internal/client"
@@ -53,13 +54,16 @@ func Once(ctx context.Context, options Options) (*Enrollment, error) {
 		return nil, err
 	}
 	if m.hasNewJoinToken() {
-		err = m.join(ctx)
-	} else if err = m.resume(ctx); err == nil {
-		if err = m.renew(ctx); err == nil {
-			err = m.save(ctx)
-		}
+		err := m.join(ctx)
+		return m.current, err
 	}
-	return m.current, err
+	if err := m.resume(ctx); err != nil {
+		return m.current, err
+	}
+	if err := m.renew(ctx); err != nil {
+		return m.current, err
+	}
+	return m.current, m.save(ctx)
 }
 
 func open(ctx context.Context, options Options) (*machine, error) {
@@ -72,7 +76,8 @@ func open(ctx context.Context, options Options) (*machine, error) {
 		return nil, fmt.Errorf("--mount-path %q is not an absolute path; give the directory as the program sees it, or . for names relative to the kubeconfig", options.MountPath)
 	}
 	m := &machine{Options: options}
-	if m.current, err = options.Store.load(ctx); err != nil {
+	m.current, err = options.Store.load(ctx)
+	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", options.Store, err)
 	}
 	var known []byte
@@ -131,12 +136,7 @@ func (m *machine) join(ctx context.Context) error {
 	if err := m.obtain(ctx, draft, protocol.EnrollPath, client.Bearer(m.JoinToken)); err != nil {
 		return fmt.Errorf("enroll: %w", err)
 	}
-	err := m.save(ctx)
-	for attempt := 1; err != nil && attempt < 5; attempt++ {
-		time.Sleep(time.Duration(attempt) * time.Second)
-		err = m.save(ctx)
-	}
-	if err != nil {
+	if err := m.savePatiently(ctx); err != nil {
 		return fmt.Errorf("%w; the join token is spent, so ask for a new one", err)
 	}
 	return nil
@@ -195,6 +195,16 @@ func (m *machine) obtain(ctx context.Context, base *Enrollment, path string, cre
 	if err == nil {
 		m.current = next
 	}
+	return err
+}
+
+// savePatiently tries for about ten seconds, and returns the last error.
+func (m *machine) savePatiently(ctx context.Context) (err error) {
+	backoff := wait.Backoff{Duration: 700 * time.Millisecond, Factor: 2, Steps: 5}
+	_ = wait.ExponentialBackoff(backoff, func() (bool, error) {
+		err = m.save(ctx)
+		return err == nil, nil
+	})
 	return err
 }
 

@@ -3,6 +3,7 @@ package enroll
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -29,7 +30,7 @@ func Keep(ctx context.Context, options Options) error {
 		m.Logger.Warn("the credential may expire before client-go reloads it; raise credentials.enrollmentLifetime to 15m or more",
 			"lifetime", m.current.lifetime().Round(time.Second).String())
 	}
-	// Jitter keeps a fleet that enrolled together from renewing together.
+	// Jitter keeps machines that enrolled together from renewing together.
 	for sleepUntil(ctx, m.current.Issued.Add(wait.Jitter(m.current.lifetime()*2/5, 0.25))) {
 		if err := m.renewPatiently(ctx); err != nil {
 			return err
@@ -46,7 +47,11 @@ func (m *machine) start(ctx context.Context) error {
 	}
 	stored := m.current
 	err := m.join(ctx)
-	if err == nil || stored == nil || m.current != stored || m.resume(ctx) != nil {
+	canFallBack := stored != nil && m.current == stored
+	if err == nil || !canFallBack {
+		return err
+	}
+	if resumeErr := m.resume(ctx); resumeErr != nil {
 		return err
 	}
 	m.Logger.Warn("the join token did not work; resuming the stored enrollment", "error", err)
@@ -58,8 +63,9 @@ func (m *machine) renewPatiently(ctx context.Context) error {
 		return nil
 	}
 	longest := min(time.Minute, max(time.Second, m.current.lifetime()/20))
+	backoff := wait.Backoff{Duration: longest / 16, Factor: 2, Jitter: 0.25, Cap: longest, Steps: math.MaxInt}
 	renewed := false
-	for pause := longest / 16; ; pause = min(2*pause, longest) {
+	for {
 		var err error
 		if !renewed {
 			err = m.renew(ctx)
@@ -67,7 +73,8 @@ func (m *machine) renewPatiently(ctx context.Context) error {
 		}
 		// If only the store is failing, keep the chain of renewals alive in memory.
 		if renewed {
-			if err = m.save(ctx); err == nil {
+			err = m.save(ctx)
+			if err == nil {
 				m.Logger.Info("renewed", "user", m.current.User, "expires", m.current.Expires)
 			}
 			renewed = time.Until(m.current.Expires) > m.current.lifetime()/2
@@ -83,7 +90,7 @@ func (m *machine) renewPatiently(ctx context.Context) error {
 		if ctx.Err() == nil {
 			m.Logger.Warn("renewal failed; trying again", "error", err, "expires", m.current.Expires)
 		}
-		if !sleepUntil(ctx, time.Now().Add(wait.Jitter(pause, 0.25))) {
+		if !sleepUntil(ctx, time.Now().Add(backoff.Step())) {
 			return nil
 		}
 	}
@@ -103,7 +110,8 @@ func (m *machine) adoptStored(ctx context.Context) bool {
 // sleepUntil goes by the wall clock, which timers lose track of while a
 // machine is suspended. It reports whether ctx is still live.
 func sleepUntil(ctx context.Context, deadline time.Time) bool {
-	for deadline = deadline.Round(0); ctx.Err() == nil && time.Now().Before(deadline); {
+	deadline = deadline.Round(0)
+	for ctx.Err() == nil && time.Now().Before(deadline) {
 		select {
 		case <-ctx.Done():
 		case <-time.After(min(time.Until(deadline), time.Minute)):

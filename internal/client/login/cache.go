@@ -113,7 +113,9 @@ func latestLogin(server string, method Method) Method {
 		if err != nil || !stored.Started.After(latest.Started) {
 			continue
 		}
-		if method.kind() == kindUnchosen || method.kind() == stored.Method.kind() && (method.Source == "" || method.Source == stored.Method.Source) {
+		sourceFits := method.Source == "" || method.Source == stored.Method.Source
+		sameMethod := method.kind() == stored.Method.kind() && sourceFits
+		if method.kind() == kindUnchosen || sameMethod {
 			latest = stored
 		}
 	}

@@ -108,7 +108,8 @@ func editKubeconfig(ctx context.Context, path string, changes []change) error {
 	var before []byte
 	info, err := os.Stat(target)
 	if err == nil {
-		if mode = info.Mode().Perm(); !info.Mode().IsRegular() || mode&0o200 == 0 {
+		mode = info.Mode().Perm()
+		if !info.Mode().IsRegular() || mode&0o200 == 0 {
 			return fmt.Errorf("%s is not a writable file; give another with --kubeconfig", path)
 		}
 		before, err = textfile.Read(target)
@@ -175,10 +176,13 @@ func applyChanges(data []byte, changes []change) ([]byte, error) {
 func followLinks(path string) (string, error) {
 	for range 40 {
 		info, err := os.Lstat(path)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode()&fs.ModeSymlink == 0 {
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
 			return path, nil
-		} else if err != nil {
+		case err != nil:
 			return "", err
+		case info.Mode()&fs.ModeSymlink == 0:
+			return path, nil
 		}
 		link, err := os.Readlink(path)
 		if err != nil {

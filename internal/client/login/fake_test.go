@@ -130,7 +130,8 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (f *fake) serveToken(w http.ResponseWriter, r *http.Request) {
 	if presented := r.FormValue("refresh_token"); presented != "" {
-		if f.presented = append(f.presented, presented); presented != f.refreshToken {
+		f.presented = append(f.presented, presented)
+		if presented != f.refreshToken {
 			w.WriteHeader(http.StatusBadRequest)
 			fmt.Fprint(w, `{"error": "invalid_grant"}`)
 			return

@@ -161,7 +161,8 @@ func (t *target) inherit(cluster *clientcmdapi.Cluster) (err error) {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(filepath.Dir(cluster.LocationOfOrigin), path)
 		}
-		if t.roots, err = pemfile.Read(path); err != nil {
+		t.roots, err = pemfile.Read(path)
+		if err != nil {
 			return fmt.Errorf("read the certificate-authority that %s names: %w", cluster.LocationOfOrigin, err)
 		}
 	}

@@ -59,7 +59,8 @@ func TestLoginLeavesTheRestOfAKubeconfigAsItWas(t *testing.T) {
 	rest := after
 	for line := range strings.Lines(otherKubeconfig) {
 		var found bool
-		if _, rest, found = strings.Cut(rest, line); !found {
+		_, rest, found = strings.Cut(rest, line)
+		if !found {
 			t.Fatalf("%q is gone or has moved:\n%s", line, after)
 		}
 	}

@@ -76,7 +76,8 @@ func Login(ctx context.Context, options Options, destination Destination) (*Resu
 		return nil, err
 	}
 
-	if a.method, err = a.method.lasting(); err != nil {
+	a.method, err = a.method.lasting()
+	if err != nil {
 		return nil, err
 	}
 	if a.method.cached() {
@@ -90,7 +91,8 @@ func Login(ctx context.Context, options Options, destination Destination) (*Resu
 		destination.Namespace = defaultNamespace(who.Grants, target.namespace)
 	}
 	destination.Context = target.context
-	if destination.Kubeconfig, err = target.write(ctx, server, a.method, destination.Namespace); err != nil {
+	destination.Kubeconfig, err = target.write(ctx, server, a.method, destination.Namespace)
+	if err != nil {
 		return nil, err
 	}
 	return &Result{Who: who, Destination: destination, Renews: fresh.RefreshToken != "" || a.method.unattended()}, nil

@@ -29,12 +29,14 @@ func Logout(ctx context.Context, address, kubeconfigPath string, terminal Termin
 		if err != nil {
 			return nil, err
 		}
-		if address = files.serverOf(files.merged.CurrentContext); address == "" {
+		address = files.serverOf(files.merged.CurrentContext)
+		if address == "" {
 			return nil, errors.New("the current context was not made by gatehouse login; give the address: gatehouse logout URL")
 		}
 	}
 	result := &LoggedOut{}
-	if result.Server, err = client.ParseURL(address); err != nil {
+	result.Server, err = client.ParseURL(address)
+	if err != nil {
 		return nil, err
 	}
 	if files != nil {
@@ -63,14 +65,23 @@ func forget(ctx context.Context, path string, terminal Terminal) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("forget the session: %w", err)
 	}
-	if err = unreadable; err == nil && ended.RefreshToken != "" {
-		var provider *issuer
-		if provider, err = discover(ctx, ended.Issuer); err == nil {
-			err = provider.revoke(ctx, ended.RefreshToken)
-		}
+	err = unreadable
+	if err == nil {
+		err = revokeAtIssuer(ctx, ended)
 	}
 	if err != nil {
 		terminal.sayf("The session is forgotten here, but was not revoked at its issuer: %v\n", err)
 	}
 	return nil
+}
+
+func revokeAtIssuer(ctx context.Context, ended *session) error {
+	if ended.RefreshToken == "" {
+		return nil
+	}
+	provider, err := discover(ctx, ended.Issuer)
+	if err != nil {
+		return err
+	}
+	return provider.revoke(ctx, ended.RefreshToken)
 }

@@ -145,9 +145,7 @@ func (m Method) loginCommand(server string) string {
 	}
 	words := append([]string{"gatehouse", "login", server}, m.flags()...)
 	for i, word := range words {
-		if strings.Trim(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_=./:@") != "" {
-			words[i] = "'" + strings.ReplaceAll(client.Printable(word), "'", `'\''`) + "'"
-		}
+		words[i] = client.ShellWord(word)
 	}
 	return strings.Join(words, " ")
 }

@@ -30,7 +30,8 @@ func (a *account) signIn(ctx context.Context) (*session, *protocol.WhoAmI, error
 	switch a.method.kind() {
 	case kindIssuer, kindUnchosen:
 		var provider *issuer
-		if provider, err = a.issuer(ctx); err != nil {
+		provider, err = a.issuer(ctx)
+		if err != nil {
 			return nil, nil, err
 		}
 		if !a.method.Device {
@@ -39,9 +40,9 @@ func (a *account) signIn(ctx context.Context) (*session, *protocol.WhoAmI, error
 		}
 		err = provider.device(ctx, a.terminal, fresh)
 	case kindPassword:
-		err = a.exchangePassword(ctx, fresh)
+		err = a.signInWithPassword(ctx, fresh)
 	case kindNegotiate:
-		err = a.exchangeTicket(ctx, fresh)
+		err = a.signInWithTicket(ctx, fresh)
 	case kindToken:
 		fresh.Token, err = client.ReadToken(a.method.TokenFile, a.terminal.In)
 	case kindGitHub:
@@ -82,7 +83,7 @@ func refused(err error) bool {
 	return other || client.Unauthorized(err)
 }
 
-func (a *account) exchangePassword(ctx context.Context, into *session) error {
+func (a *account) signInWithPassword(ctx context.Context, into *session) error {
 	// Nobody should type a password for a server that cannot use it.
 	offer, err := a.server.WellKnown(ctx)
 	if err != nil {
@@ -101,10 +102,10 @@ func (a *account) exchangePassword(ctx context.Context, into *session) error {
 		return err
 	}
 	// The form has one encoding, where Basic auth has two.
-	return a.exchange(ctx, client.Credential{}, url.Values{"client_id": {a.method.User}, "client_secret": {password}}, into)
+	return a.requestToken(ctx, client.Credential{}, url.Values{"client_id": {a.method.User}, "client_secret": {password}}, into)
 }
 
-func (a *account) exchangeTicket(ctx context.Context, into *session) error {
+func (a *account) signInWithTicket(ctx context.Context, into *session) error {
 	address, err := url.Parse(a.server.URL)
 	if err != nil {
 		return err
@@ -115,13 +116,14 @@ func (a *account) exchangeTicket(ctx context.Context, into *session) error {
 	if err != nil {
 		return err
 	}
-	if err = a.exchange(ctx, ticket, nil, into); client.Unauthorized(err) {
+	err = a.requestToken(ctx, ticket, nil, into)
+	if client.Unauthorized(err) {
 		return fmt.Errorf("%w; check that the address is the Kerberos gateway's, and that its keytab has %s", err, spn)
 	}
 	return err
 }
 
-func (a *account) exchange(ctx context.Context, credential client.Credential, form url.Values, into *session) error {
+func (a *account) requestToken(ctx context.Context, credential client.Credential, form url.Values, into *session) error {
 	// Whole seconds are rounded somewhere, so the count starts early.
 	start := time.Now().Truncate(time.Second)
 	token, err := a.server.Token(ctx, credential, form)
@@ -138,8 +140,9 @@ func (a *account) issuer(ctx context.Context) (*issuer, error) {
 	if err != nil {
 		return nil, err
 	}
+	onlyChoice := a.method.Source == "" && len(offer.Logins) == 1
 	for _, login := range offer.Logins {
-		if login.Source == a.method.Source || a.method.Source == "" && len(offer.Logins) == 1 {
+		if login.Source == a.method.Source || onlyChoice {
 			return discover(ctx, login)
 		}
 	}
@@ -150,7 +153,8 @@ func (a *account) issuer(ctx context.Context) (*issuer, error) {
 // even beside passwords, which are on their way out.
 func (a *account) choose(ctx context.Context) error {
 	kind := a.method.kind()
-	if a.method.Source != "" || kind != kindIssuer && kind != kindUnchosen {
+	mayUseIssuer := kind == kindIssuer || kind == kindUnchosen
+	if a.method.Source != "" || !mayUseIssuer {
 		return nil
 	}
 	offer, err := a.server.WellKnown(ctx)
@@ -165,7 +169,8 @@ func (a *account) choose(ctx context.Context) error {
 	case len(offer.Logins) > 1:
 		return fmt.Errorf("%s has several ways to sign in; use %s", a.server.URL, describeChoices(offer))
 	case kind == kindUnchosen && offer.Password && a.terminal.interactive():
-		if a.method.User, err = a.terminal.ask(ctx, "User: "); err != nil || a.method.User != "" {
+		a.method.User, err = a.terminal.ask(ctx, "User: ")
+		if err != nil || a.method.User != "" {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ package authtest
 
 import (
 	"bytes"
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -18,6 +19,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"gatehouse.dev/gatehouse/authn"
 )
@@ -82,10 +85,10 @@ func Contains(t testing.TB, got string, texts ...string) {
 // Eventually waits for a condition.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(90 * time.Second); !condition(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
+	met := func(context.Context) (bool, error) { return condition(), nil }
+	// Not the test's context, which has ended by the time of its cleanups.
+	if err := wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, 90*time.Second, true, met); err != nil {
+		t.Fatalf("gave up waiting until %s", what)
 	}
 }
 

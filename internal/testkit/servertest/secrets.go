@@ -42,7 +42,10 @@ func (a *APIServer) serveSecrets(w http.ResponseWriter, r *http.Request) {
 		_ = out.Encode(secret)
 	case name == "secrets":
 		label, value, exact := strings.Cut(r.URL.Query().Get("labelSelector"), "=")
-		list.Items = slices.DeleteFunc(list.Items, func(s corev1.Secret) bool { return s.Labels[label] == "" || exact && s.Labels[label] != value })
+		list.Items = slices.DeleteFunc(list.Items, func(s corev1.Secret) bool {
+			otherValue := exact && s.Labels[label] != value
+			return s.Labels[label] == "" || otherValue
+		})
 		_ = out.Encode(list)
 	case at >= 0:
 		_ = out.Encode(list.Items[at])

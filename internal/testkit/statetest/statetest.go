@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"gatehouse.dev/gatehouse/internal/state"
 )
 
@@ -156,16 +158,17 @@ func Watch(t *testing.T, store state.Store, prefix string) *Watcher {
 // Await waits until the latest result meets a condition.
 func (w *Watcher) Await(condition func(map[string][]byte, error) bool) {
 	w.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+	var values map[string][]byte
+	var err error
+	met := func(context.Context) (bool, error) {
 		w.mu.Lock()
-		values, err := w.values, w.err
+		values, err = w.values, w.err
 		w.mu.Unlock()
-		if (values != nil || err != nil) && condition(values, err) {
-			return
-		}
-		if time.Now().After(deadline) {
-			w.t.Fatalf("the watch stays at %d keys and error %v", len(values), err)
-		}
+		hasResult := values != nil || err != nil
+		return hasResult && condition(values, err), nil
+	}
+	if wait.PollUntilContextTimeout(w.t.Context(), 10*time.Millisecond, patience, true, met) != nil {
+		w.t.Fatalf("the watch stays at %d keys and error %v", len(values), err)
 	}
 }
 

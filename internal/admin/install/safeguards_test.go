@@ -1,4 +1,4 @@
-package main
+package install
 
 import (
 	"fmt"
@@ -28,13 +28,13 @@ func TestAContextThroughAnotherGatehouseIsNoProofOfTheCluster(t *testing.T) {
 	const ours, theirs = "https://production.test", "https://staging.test"
 	spec := config.GatewaySpec{PublicURL: ours, Upstream: config.Upstream{Kubeconfig: write(upstream.URL, "{token: t}")}}
 	checkThrough := func(server string) error {
-		admin, err := connectAs(write(server, fmt.Sprintf(
+		admin, err := Connect(write(server, fmt.Sprintf(
 			`{exec: {apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never, command: gatehouse, args: [credential, %q]}}`, server)), "")
 		if err != nil {
 			t.Fatal(err)
 		}
-		admin.aimAt(spec)
-		_, err = admin.checkCluster(t.Context(), safeguards{})
+		admin.target, admin.gatehouseURL = TargetOf(spec.Upstream), spec.URL()
+		_, err = admin.checkCluster(t.Context(), Intent{})
 		return err
 	}
 	if err := checkThrough(ours); err != nil {

@@ -1,4 +1,4 @@
-package main
+package revoke
 
 import (
 	"context"
@@ -30,7 +30,7 @@ func revokeResemblingName(t *testing.T) {
 	ended, stop := context.WithCancel(t.Context())
 	stop()
 	sightings.Run(ended)
-	users, doubt := lookUpUser(t.Context(), store, credentials.Revocation{Source: "corp", User: address})
+	users, doubt := LookUpUser(t.Context(), store, credentials.Revocation{Source: "corp", User: address})
 	if !slices.Equal(users, []string{user}) || doubt != "" {
 		t.Errorf("the address also revokes %q, with the warning %q", users, doubt)
 	}

@@ -28,25 +28,27 @@ import (
 // written here, and so tells it from one that must not be overwritten.
 const entryName = "gatehouse-upstream"
 
-// Upstream is the kubeconfig that holds Gatehouse's own credential.
-type Upstream struct {
+// OwnKubeconfig is the kubeconfig that holds Gatehouse's own credential.
+type OwnKubeconfig struct {
+	admin    *kube.Client
 	path     string
 	file     *clientcmdapi.Config
 	account  string // NAMESPACE/NAME, if the credential is a token
 	previous string // the token that a running Gatehouse may still be using
 }
 
-// OpenUpstream reads the kubeconfig at path, or starts one with the address
+// OpenOwnKubeconfig reads the kubeconfig at path, or starts one with the address
 // and the trust of the administrator's connection and nothing else of it.
-// The caller has checked that both are for one cluster.
-func OpenUpstream(path string, admin *rest.Config) (*Upstream, error) {
+// Prepare has checked that both are for one cluster.
+func (a *Administrator) OpenOwnKubeconfig(path string) (*OwnKubeconfig, error) {
+	admin := a.connection
 	file, err := kubeconfig.Load(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		file = clientcmdapi.NewConfig()
 		file.CurrentContext = entryName
 		file.Contexts[entryName] = &clientcmdapi.Context{Cluster: entryName, AuthInfo: entryName}
 		file.Clusters[entryName], err = clusterOf(admin)
-		return &Upstream{path: path, file: file}, err
+		return &OwnKubeconfig{admin: a.client, path: path, file: file}, err
 	} else if err != nil {
 		return nil, err
 	}
@@ -57,7 +59,7 @@ func OpenUpstream(path string, admin *rest.Config) (*Upstream, error) {
 	if cluster.Server == admin.Host && cluster.CertificateAuthority == "" {
 		cluster.CertificateAuthorityData = admin.CAData // the cluster's CA may have been rotated
 	}
-	return &Upstream{path: path, file: file, previous: user.Token}, nil
+	return &OwnKubeconfig{admin: a.client, path: path, file: file, previous: user.Token}, nil
 }
 
 func clusterOf(admin *rest.Config) (*clientcmdapi.Cluster, error) {
@@ -79,17 +81,18 @@ func clusterOf(admin *rest.Config) (*clientcmdapi.Cluster, error) {
 
 // Renew gets a new credential for the identity in names, and returns once
 // the apiserver has accepted it. The file is not yet changed.
-func (u *Upstream) Renew(ctx context.Context, admin *kube.Client, names config.RBAC, patience time.Duration) error {
+func (k *OwnKubeconfig) Renew(ctx context.Context, names config.RBAC, patience time.Duration) error {
 	var err error
-	if u.account = names.ServiceAccount; u.account != "" {
-		u.file.AuthInfos[entryName], err = issueToken(ctx, admin, u.account, patience)
+	k.account = names.ServiceAccount
+	if k.account != "" {
+		k.file.AuthInfos[entryName], err = issueToken(ctx, k.admin, k.account, patience)
 	} else {
-		u.file.AuthInfos[entryName], err = issueCertificate(ctx, admin, manifest.Subject(names).Name, patience)
+		k.file.AuthInfos[entryName], err = issueCertificate(ctx, k.admin, manifest.Subject(names).Name, patience)
 	}
 	if err != nil {
 		return err
 	}
-	connection, err := kubeconfig.Current(u.file)
+	connection, err := kubeconfig.Current(k.file)
 	if err != nil {
 		return fmt.Errorf("use the new credential: %w", err)
 	}
@@ -110,8 +113,8 @@ func (u *Upstream) Renew(ctx context.Context, admin *kube.Client, names config.R
 
 // Expiry returns the end of the renewed credential, and whether the cluster
 // gave much less than was asked for. A token has no end.
-func (u *Upstream) Expiry() (end time.Time, shortened bool) {
-	chain, err := pemfile.Certificates(u.file.AuthInfos[entryName].ClientCertificateData)
+func (k *OwnKubeconfig) Expiry() (end time.Time, shortened bool) {
+	chain, err := pemfile.Certificates(k.file.AuthInfos[entryName].ClientCertificateData)
 	if err != nil {
 		return time.Time{}, false
 	}
@@ -122,19 +125,19 @@ func (u *Upstream) Expiry() (end time.Time, shortened bool) {
 // Save writes the renewed kubeconfig, for its owner alone. Of a service
 // account's earlier tokens only the last stays valid, for a Gatehouse that
 // has not yet read the file.
-func (u *Upstream) Save(ctx context.Context, admin *kube.Client) error {
-	data, err := clientcmd.Write(*u.file)
+func (k *OwnKubeconfig) Save(ctx context.Context) error {
+	data, err := clientcmd.Write(*k.file)
 	if err == nil {
-		err = os.MkdirAll(filepath.Dir(u.path), 0o750)
+		err = os.MkdirAll(filepath.Dir(k.path), 0o750)
 	}
 	if err == nil {
-		err = atomicfile.Write(u.path, data, 0o600)
+		err = atomicfile.Write(k.path, data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("save Gatehouse's credential: %w", err)
 	}
-	if u.account == "" {
+	if k.account == "" {
 		return nil
 	}
-	return retireTokens(ctx, admin, u.account, u.file.AuthInfos[entryName].Token, u.previous)
+	return retireTokens(ctx, k.admin, k.account, k.file.AuthInfos[entryName].Token, k.previous)
 }

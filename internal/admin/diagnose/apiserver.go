@@ -20,8 +20,8 @@ const (
 	renew   = "renew it with `gatehouse init --kubeconfig ADMIN`, or replace it in upstream.kubeconfig"
 )
 
-// upstream tries every server, and returns a connection that works, if any does.
-func (d doctor) upstream(ctx context.Context) (working *rest.Config) {
+// apiservers tries every server, and returns a connection that works, if any does.
+func (d doctor) apiservers(ctx context.Context) (working *rest.Config) {
 	base, err := kubeconfig.RESTConfig(d.spec.Upstream.Kubeconfig)
 	if err != nil {
 		d.failf("upstream", "set upstream.kubeconfig, or run this check in Gatehouse's pod", "%v", err)
