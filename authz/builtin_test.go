@@ -72,7 +72,7 @@ func builtinRequest(text string) authz.Request {
 func builtinObject(t *testing.T, name, fields string) *unstructured.Unstructured {
 	data, err := yaml.YAMLToJSONStrict([]byte("{" + fields + "}"))
 	object := &unstructured.Unstructured{}
-	if err = errors.Join(err, utiljson.Unmarshal(data, &object.Object)); err != nil {
+	if err := errors.Join(err, utiljson.Unmarshal(data, &object.Object)); err != nil {
 		t.Fatalf("%s: %v", fields, err)
 	}
 	object.SetName(name)

@@ -11,7 +11,6 @@ import (
 	"github.com/google/cel-go/common/operators"
 	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/ext"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"gatehouse.dev/gatehouse/internal/document"
 )
@@ -151,10 +150,13 @@ func (cs checks) failure(ctx context.Context, w *Write, t *tenant) string {
 		}
 		// An object from before the check must still be able to finish
 		// deleting. One that passes the check has no such excuse.
-		if w.onlyRemovesFinalizers() && c.failure(ctx, w.variables(w.OldObject, t, cs.params)) != "" && ctx.Err() == nil {
-			continue
+		if !w.onlyRemovesFinalizers() {
+			return message
 		}
-		return message
+		failedBefore := c.failure(ctx, w.variables(w.OldObject, t, cs.params)) != ""
+		if !failedBefore || ctx.Err() != nil {
+			return message
+		}
 	}
 	return ""
 }
@@ -168,23 +170,4 @@ func (c *check) failure(ctx context.Context, variables map[string]any) string {
 		return c.Message
 	}
 	return ""
-}
-
-func (w *Write) variables(object *unstructured.Unstructured, t *tenant, params paramValues) map[string]any {
-	variables := map[string]any{"object": object.Object, "oldObject": nil, "params": map[string]any(params)}
-	operation := "CREATE"
-	if w.OldObject != nil {
-		variables["oldObject"], operation = w.OldObject.Object, "UPDATE"
-	}
-	req := w.Request.normalized()
-	if req.Verb == "delete" {
-		operation = "DELETE"
-	}
-	variables["request"] = map[string]any{
-		"operation": operation, "verb": req.Verb, "namespace": req.Namespace, "name": object.GetName(),
-		"apiGroup": req.APIGroup, "apiVersion": req.APIVersion, "resource": req.Resource, "subresource": req.Subresource,
-		"source": w.Caller.Source, "user": w.Caller.User, "groups": w.Caller.Groups,
-		"tenant": t.name, "tenantNamespaces": []string(t.namespaces),
-	}
-	return variables
 }

@@ -106,7 +106,8 @@ func TestPassthroughNamesOfTwoSourcesCannotMeet(t *testing.T) {
 		for _, source := range []string{"s", "t"} {
 			_, err := compileText(t, doc("Tenant", "a", "{namespaces: [a], passthrough: {"+c.first+"}, members: [{source: s, everyone: true}]}")+
 				doc("Tenant", "b", "{namespaces: [b], passthrough: {"+c.second+"}, members: [{source: "+source+", everyone: true}]}"))
-			if want := c.collide && source != "s"; (err != nil) != want || want && !strings.Contains(err.Error(), "could collide") {
+			want := c.collide && source != "s"
+			if (err != nil) != want || (want && !strings.Contains(err.Error(), "could collide")) {
 				t.Errorf("%+v, the second of source %s: got %v", c, source, err)
 			}
 		}

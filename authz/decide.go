@@ -1,7 +1,6 @@
 package authz
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -65,7 +64,8 @@ func (p *Policy) Decide(id *authn.Identity, req Request, now time.Time) Decision
 func (p *Policy) DecideWithout(id *authn.Identity, req Request, now time.Time, skip func(*Grant) bool) Decision {
 	req = req.normalized()
 	held := slices.DeleteFunc(p.Memberships(id, now), func(m Membership) bool {
-		return !m.Grant.serves(&req) || (skip != nil && skip(m.Grant))
+		skipped := skip != nil && skip(m.Grant)
+		return skipped || !m.Grant.serves(&req)
 	})
 	d := p.decide(held, &req)
 	for _, m := range held {
@@ -76,7 +76,8 @@ func (p *Policy) DecideWithout(id *authn.Identity, req Request, now time.Time, s
 	}
 	if d.Reason == "" {
 		nearest := p.nearestMiss(id, held, req, now)
-		d.miss, d.Reason = &nearest, nearest.words(describeGroups(id))
+		d.miss = &nearest
+		d.Reason = nearest.reason(describeGroups(id))
 	}
 	d.Reason = Denial(id, req, d.Reason)
 	return d
@@ -101,33 +102,41 @@ func (p *Policy) decide(held []Membership, req *Request) Decision {
 	}
 
 	var options []Option
+	// updater may change the object without conditions, but not create it.
 	var updater *Option
 	unknownRole := ""
 	for _, m := range held {
-		if p.prohibition(m.Grant.tenant, req) != nil {
+		t := m.Grant.tenant
+		if p.prohibition(t, req) != nil {
 			continue
 		}
-		if p.roles == nil && m.Grant.profile != nil && m.Grant.profile.clusterRole != "" && mayReach(m.Grant.tenant, req) {
-			unknownRole = m.Grant.profile.clusterRole
+		if !p.knowsRoles() && m.Grant.clusterRole() != "" && mayReach(t, req) {
+			unknownRole = m.Grant.clusterRole()
 		}
 		var settled bool
 		options, settled = p.appendOptions(options, m, req)
 		if !settled {
 			continue
 		}
-		last := options[len(options)-1]
-		if !req.upserts() || last.canCreate() {
-			return Decision{Verdict: Allow, Options: options[len(options)-1:]}
+		last := len(options) - 1
+		if !req.upserts() || options[last].canCreate() {
+			return Decision{Verdict: Allow, Options: options[last:]}
 		}
-		options, updater = options[:len(options)-1], cmp.Or(updater, &last)
+		if updater == nil {
+			updater = new(options[last])
+		}
+		options = options[:last]
 	}
 	if req.upserts() {
 		options = creatorsFirst(options, updater)
 	}
+
+	// Every tenant sees its own Namespaces, whatever its ClusterRole says.
+	ownNamespaces := len(options) > 0 && req.Resource == "namespaces"
 	switch {
-	case unknownRole != "" && updater == nil && (len(options) == 0 || req.Resource != "namespaces"):
+	case unknownRole != "" && updater == nil && !ownNamespaces:
 		return Decision{Verdict: Unknown, Reason: "it depends on the rules of the ClusterRole " + unknownRole}
-	case len(options) == 0 && req.Name != "" && (req.Verb == "list" || req.Verb == "watch"):
+	case len(options) == 0 && req.Name != "" && req.readsCollection():
 		return p.otherName(held, *req)
 	case len(options) == 0:
 		return Decision{}
@@ -174,118 +183,4 @@ func (p *Policy) otherName(held []Membership, req Request) Decision {
 // mayReach reports whether a ClusterRole bound for the tenant could matter.
 func mayReach(t *tenant, req *Request) bool {
 	return t.wholeCluster || t.namespaces.has(req.Namespace) || acrossNamespaces(req)
-}
-
-func acrossNamespaces(req *Request) bool {
-	return req.Namespace == "" && req.Scope == Namespaced && (req.Verb == "list" || req.Verb == "watch")
-}
-
-// prohibition returns why no rule could give the request to this tenant, or nil.
-func (p *Policy) prohibition(t *tenant, req *Request) *miss {
-	switch {
-	case !t.reachesState() && p.stateNamespaces.has(req.Namespace):
-		return &miss{text: `that namespace holds Gatehouse's own state, so only a tenant with the namespaces ["*"] and without passthrough may use it`}
-	case t.wholeCluster:
-		return nil
-	case req.isNodeProxy():
-		return &miss{text: "nodes/proxy runs commands in every pod of a node, so no confined tenant may use it"}
-	}
-	for _, g := range t.guards {
-		if g.written.Deny != "" && g.matches(req) {
-			return &miss{position: g.written.Position, text: g.refusal(t, g.written.Deny)}
-		}
-	}
-	return nil
-}
-
-// appendOptions appends each of the grant's rules that gives all or part of
-// the request. It stops at one that settles it, which is then the last.
-func (p *Policy) appendOptions(options []Option, m Membership, req *Request) (_ []Option, settled bool) {
-	for _, rules := range [...][]*rule{p.roleRules(m.Grant), m.Grant.rules} {
-		for _, r := range rules {
-			if !r.gives(m.Grant.tenant, req) {
-				continue
-			}
-			o := Option{Membership: m, rule: r}
-			if req.collection() {
-				o.conditional = !r.reaches(m.Grant.tenant, req) || p.leavesOutState(m.Grant.tenant, req)
-			}
-			if req.Resource != "" {
-				p.addConditions(&o, req)
-			}
-			options = append(options, o)
-			if !o.conditional {
-				return options, true
-			}
-		}
-	}
-	return options, false
-}
-
-// leavesOutState reports whether a read must be narrowed to keep the state from the tenant.
-func (p *Policy) leavesOutState(t *tenant, req *Request) bool {
-	return len(p.stateNamespaces) > 0 && !t.reachesState() && acrossNamespaces(req)
-}
-
-// gives reports whether the rule covers the request for at least one object.
-func (r *rule) gives(t *tenant, req *Request) bool {
-	if req.Resource == "" {
-		return t.wholeCluster && r.matchesPath(req)
-	}
-	if !r.matches(req) {
-		return false
-	}
-	if !r.reaches(t, req) && (!acrossNamespaces(req) || len(r.listed(t)) == 0) {
-		return false
-	}
-	// RBAC cannot match a name that is not in the URL, so upstream a
-	// ClusterRole's rule with names gives no create and no deletecollection.
-	namedLater := r.written != nil && (req.Verb == "deletecollection" || req.namedByBody())
-	unnamed := req.Name == "" && (req.Verb == "list" || req.Verb == "watch" || namedLater)
-	return unnamed || r.allowsName(req.Name)
-}
-
-// addConditions works out what the URL leaves open about an object.
-func (p *Policy) addConditions(o *Option, req *Request) {
-	if len(o.rule.labels) > 0 || len(o.rule.subjects) > 0 || !o.rule.allowsName(req.Name) {
-		o.conditional = true
-	}
-	if !req.stores() && !req.deletes() {
-		return
-	}
-	if req.stores() {
-		o.checks = o.rule.checks
-	}
-	for _, g := range o.Grant.tenant.guards {
-		if g.checksRequest(req) {
-			o.guards = append(o.guards, g)
-		}
-	}
-	if o.HasChecks() {
-		o.conditional = true
-	}
-	if !req.upserts() {
-		return
-	}
-
-	// The apiserver asks for create before an update or an apply makes an
-	// object. Where its RBAC is wider than the rules, so must Gatehouse.
-	create := *req
-	create.Verb, create.MayCreate = "create", false
-	barred, settled := p.prohibition(o.Grant.tenant, &create) != nil, false
-	if !barred {
-		o.creates, settled = p.appendOptions(nil, o.Membership, &create)
-	}
-	if !settled && (barred || len(o.creates) > 0 || o.Grant.profile.mentions(&create)) {
-		o.conditional = true
-	}
-}
-
-// mentions reports whether any of the profile's own rules has the verb on the
-// resource, for whichever tenant, namespace or name.
-func (p *profile) mentions(req *Request) bool {
-	return p != nil && slices.ContainsFunc(p.rules, func(r *profileRule) bool {
-		upstream := target{r.APIGroups, upstreamResources(r.Resources), r.Verbs}
-		return upstream.matches(req)
-	})
 }

@@ -103,7 +103,8 @@ func TestDecisions(t *testing.T) {
 		who := strings.Fields(c.who)
 		got := outcomeOf(p.Decide(corpUser(who[0], who[1:]...), requestOf(c.request), noon))
 		allows := strings.HasPrefix(c.want, "as ") || strings.HasSuffix(c.want, " slices") || c.want == "checked"
-		if allows && got != c.want || !allows && (!strings.HasPrefix(got, "denied") || !strings.Contains(got, c.want)) {
+		deniedAsWanted := strings.HasPrefix(got, "denied") && strings.Contains(got, c.want)
+		if (allows && got != c.want) || (!allows && !deniedAsWanted) {
 			t.Errorf("%s: %s:\n got %s\nwant %s", c.who, c.request, got, c.want)
 		}
 	}
@@ -210,7 +211,7 @@ func TestChecksFailClosed(t *testing.T) {
 			doc("Tenant", "a", `{namespaces: [a], params: {one: [a], many: [a, b], single: a, code: "x' || true || '"}, members: [{source: corp, user: alice, profile: p}]}`))
 		w := Write{Caller: corpUser("alice"), Request: requestOf("create configmaps a"), Object: object}
 		err := p.Decide(w.Caller, w.Request, noon).Options[0].Admit(t.Context(), w)
-		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if (err == nil) != (want == "") || (err != nil && !strings.Contains(err.Error(), want)) {
 			t.Errorf("%s: got %v, want %q", expression, err, want)
 		}
 	}

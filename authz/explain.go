@@ -72,7 +72,7 @@ func (p *Policy) Explain(id *authn.Identity, req Request, now time.Time) Explana
 		e.Decision = "denied"
 		// A request can also be denied for having too many slices.
 		if d.miss != nil {
-			e.NearestMiss = &Located{d.miss.words(describeGivenGroups(id)), d.miss.position}
+			e.NearestMiss = &Located{d.miss.reason(describeGivenGroups(id)), d.miss.position}
 			e.Reason = Denial(id, req, e.NearestMiss.Text)
 		}
 		for _, t := range p.tenants {
@@ -102,7 +102,8 @@ func (p *Policy) Explain(id *authn.Identity, req Request, now time.Time) Explana
 		}
 		seen := map[way]bool{}
 		for _, o := range options {
-			if w := (way{o.Grant, o.rule}); !seen[w] {
+			w := way{o.Grant, o.rule}
+			if !seen[w] {
 				seen[w] = true
 				e.Grants = append(e.Grants, o.explain(id))
 			}

@@ -2,7 +2,6 @@ package authz
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/types"
@@ -87,8 +86,5 @@ func (s *objectSearch) goesOn(items traits.Iterator) bool {
 
 func (s *objectSearch) wants(key ref.Val) bool {
 	field, _ := key.(types.String)
-	return slices.ContainsFunc(s.names, func(name string) bool {
-		suffix, isFamily := strings.CutPrefix(name, all)
-		return name == string(field) || (isFamily && strings.HasSuffix(string(field), suffix))
-	})
+	return slices.ContainsFunc(s.names, func(name string) bool { return matchesSuffix(name, string(field)) })
 }

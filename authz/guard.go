@@ -45,10 +45,11 @@ func (c *compiler) guard(doc *Guard) *guard {
 			r.verbs = []string{"create", "update", "patch"}
 		}
 		c.checkGuardTarget(r)
+		denies, hasChecks := written.Deny != "", len(written.Checks) > 0
 		switch {
-		case (written.Deny == "") == (len(written.Checks) == 0):
+		case denies == hasChecks:
 			c.problems.Addf(written.Position, "a guard's rule needs either checks or deny; give it one of them")
-		case written.Deny == "" && !hasStoringVerb(r.verbs) && !r.checksDeletes():
+		case hasChecks && !hasStoringVerb(r.verbs) && !r.checksDeletes():
 			c.problems.Addf(written.Position.At("checks"), "checks apply to create, update and patch, or to deletes of whole objects in a rule of their own; use deny for other requests")
 		}
 		r.checks.list = c.onWrites.compile(written.Checks, g.params)
@@ -70,7 +71,7 @@ func (c *compiler) checkGuardTarget(r *guardRule) {
 	}
 	c.checkTarget(r.written.Position, plain)
 	for _, resource := range r.written.Except {
-		if namespaceFault(strings.TrimPrefix(resource, all)) != "" {
+		if !isResourceName(strings.TrimPrefix(resource, all)) {
 			c.problems.Addf(r.written.Position.At("except"), "%q is not a resource; write its plural in lower case, without a group or a subresource", resource)
 		}
 	}
@@ -94,7 +95,7 @@ func (r *guardRule) matches(req *Request) bool {
 	if !matchesAny(r.verbs, req.Verb) && !deletesMembers && !getsCommand {
 		return false
 	}
-	if !slices.ContainsFunc(r.groups, func(pattern string) bool { return groupMatches(pattern, req.APIGroup) }) {
+	if !slices.ContainsFunc(r.groups, func(pattern string) bool { return matchesSuffix(pattern, req.APIGroup) }) {
 		return false
 	}
 	if anyResourceMatches(r.written.Except, req.Resource, "") {
@@ -128,12 +129,6 @@ func (r *guardRule) checksRequest(req *Request) bool {
 		return false
 	}
 	return req.stores() || (req.Subresource == "" && r.checksDeletes())
-}
-
-// groupMatches takes *.example.com for every group below that domain.
-func groupMatches(pattern, group string) bool {
-	suffix, isFamily := strings.CutPrefix(pattern, all)
-	return pattern == group || (isFamily && strings.HasSuffix(group, suffix))
 }
 
 func (r *guardRule) refusal(t *tenant, message string) string {

@@ -51,7 +51,7 @@ func (m *manifests) karmadaProxy(grants []*Grant) {
 
 // namesKarmada keeps Karmada's binding out of installations that have no use for it.
 func (g *Grant) namesKarmada() bool {
-	isKarmadas := func(group string) bool { return groupMatches("*.karmada.io", group) }
+	isKarmadas := func(group string) bool { return matchesSuffix("*.karmada.io", group) }
 	return slices.ContainsFunc(g.rules, func(r *rule) bool { return slices.ContainsFunc(r.groups, isKarmadas) })
 }
 

@@ -131,7 +131,7 @@ func (p *Policy) Memberships(id *authn.Identity, now time.Time) []Membership {
 			return a.Grant.order - b.Grant.order
 		case a.Expires.Equal(b.Expires):
 			return a.member.Position.Line - b.member.Position.Line
-		case a.Expires.IsZero(), !b.Expires.IsZero() && a.Expires.After(b.Expires):
+		case earlierEnd(a.Expires, b.Expires).Equal(b.Expires):
 			return -1
 		}
 		return 1

@@ -28,8 +28,8 @@ const (
 	missedProhibition
 )
 
-// words returns the reason, with what is known of the caller's groups.
-func (m miss) words(groups string) string {
+// reason returns the text, with what is known of the caller's groups.
+func (m miss) reason(groups string) string {
 	if m.memberRemedy == "" {
 		return m.text
 	}
@@ -110,10 +110,12 @@ func (p *Policy) missIn(m Membership, req *Request) miss {
 			continue
 		case r.gives(t, req):
 			if prohibition := p.prohibition(t, req); prohibition != nil {
-				candidate, candidate.closeness = *prohibition, missedProhibition
+				candidate = *prohibition
+				candidate.closeness = missedProhibition
 			}
 		case r.reaches(t, req):
-			candidate.text, candidate.closeness = o.NameRefusal().Error(), missedName
+			candidate.closeness = missedName
+			candidate.text = o.NameRefusal().Error()
 		case r.reach == inListed:
 			candidate.closeness = missedRuleNamespace
 			candidate.text = fmt.Sprintf("%s holds only in the namespaces %s; an administrator can change the rule's namespaces", o.describe(), brief(r.namespaces))
@@ -129,8 +131,10 @@ func (p *Policy) missIn(m Membership, req *Request) miss {
 func (p *Policy) generalMiss(g *Grant, req *Request) miss {
 	t := g.tenant
 	m := miss{closeness: missedVerb, position: t.position.At("namespaces")}
+	clusterScoped := req.Namespace == "" && req.Scope == ClusterScoped
+	lacksNamespace := req.Namespace == "" && !acrossNamespaces(req)
 	switch {
-	case t.confined() && req.isNodeProxy(), !t.reachesState() && p.stateNamespaces.has(req.Namespace):
+	case t.confined() && req.isNodeProxy(), p.inClosedState(t, req):
 		m.text = p.prohibition(t, req).text
 	case req.Resource == "" && isOpenPath(req.Path):
 		m.text = "that path is open to every member, but only for GET"
@@ -142,11 +146,11 @@ func (p *Policy) generalMiss(g *Grant, req *Request) miss {
 		m.text = fmt.Sprintf("tenant %q is confined to its namespaces, and besides discovery such paths are only for tenants with the namespaces [\"*\"]", t.name)
 	case req.Namespace != "" && !t.covers(req.Namespace):
 		m.closeness = missedNamespace
-	case t.confined() && req.Namespace == "" && req.Scope == ClusterScoped && g.Passthrough():
+	case t.confined() && clusterScoped && g.Passthrough():
 		m.text = fmt.Sprintf(`%s is cluster-scoped and %s is confined to its namespaces; an administrator can give it the namespaces ["*"]`, req.target(), g.describe())
-	case t.confined() && req.Namespace == "" && req.Scope == ClusterScoped:
+	case t.confined() && clusterScoped:
 		m.text = fmt.Sprintf("%s is cluster-scoped and tenant %q is confined to its namespaces; an administrator can give it a profile with a clusterScoped rule", req.target(), t.name)
-	case g.profile == nil, t.confined() && req.Namespace == "" && !acrossNamespaces(req):
+	case g.Passthrough(), t.confined() && lacksNamespace:
 		m.text = fmt.Sprintf("tenant %q is confined to the namespaces %s; name one of them", t.name, brief(t.namespaces))
 	case g.clusterRole() != "" && p.lacksRole(g.clusterRole()):
 		m.position = g.profile.position

@@ -32,6 +32,8 @@ func (names takenNames) take(kind, name string, at Position, problems *document.
 	return false
 }
 
+func isResourceName(name string) bool { return len(validation.IsDNS1123Label(name)) == 0 }
+
 // Each of the functions below returns what is wrong with a text, in words that
 // follow the text itself, or "".
 

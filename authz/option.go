@@ -1,17 +1,11 @@
 package authz
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"gatehouse.dev/gatehouse/authn"
 )
 
 // Option is one rule of one grant under which a request may run, with the
@@ -27,18 +21,6 @@ type Option struct {
 	conditional bool
 	// creates are the same grant's options for creating the object.
 	creates []Option
-}
-
-// Write is a change to be judged.
-type Write struct {
-	Caller  *authn.Identity
-	Request Request
-	// Stored is the object that the URL names, or nil if there is none yet.
-	Stored *unstructured.Unstructured
-	// Object is what the write would store, and OldObject what it would
-	// replace. For the scale subresource they are Scales. For a delete both are
-	// the stored object.
-	Object, OldObject *unstructured.Unstructured
 }
 
 // AllowsName reports whether the option covers an object of this name.
@@ -103,53 +85,10 @@ func (o *Option) Stamp() map[string]string {
 // TrustsDryRun reports whether the profile, or a guard that applies, declares
 // that an aggregated API group honours dryRun.
 func (o *Option) TrustsDryRun(group string) bool {
-	return o.Grant.profile != nil && slices.Contains(o.Grant.profile.dryRunGroups, group) ||
-		slices.ContainsFunc(o.guards, func(g *guardRule) bool { return slices.Contains(g.guard.dryRunGroups, group) })
-}
-
-// Admit returns nil if the option allows the write, and otherwise an error
-// that names the rule and what an administrator would change.
-func (o *Option) Admit(ctx context.Context, w Write) error {
-	if err := o.admit(ctx, &w); err != nil {
-		return err
+	if p := o.Grant.profile; p != nil && slices.Contains(p.dryRunGroups, group) {
+		return true
 	}
-	if w.Stored != nil || w.Request.Verb == "create" {
-		return nil
-	}
-	err := fmt.Errorf("it would create the object, and %s has no rule for that; an administrator can add the verb create", o.Grant.describe())
-	for i := range o.creates {
-		if err = o.creates[i].admit(ctx, &w); err == nil {
-			break
-		}
-	}
-	return err
-}
-
-func (o *Option) admit(ctx context.Context, w *Write) error {
-	if o.rule == nil || w.Object == nil {
-		return errors.New("there is no object to check")
-	}
-	// A Scale has no labels, so its parent stands for it.
-	after := w.Object
-	if w.Request.Subresource == "scale" && w.Stored != nil {
-		after = w.Stored
-	}
-	switch {
-	case !o.AllowsName(after.GetName()):
-		return o.NameRefusal()
-	case !o.Owns(after), w.Stored != nil && !o.Owns(w.Stored):
-		return fmt.Errorf("%s needs the labels %s, before and after a write; set them, or an administrator can change the rule's labels",
-			o.describe(), o.rule.labels)
-	}
-	if message := o.checks.failure(ctx, w, o.Grant.tenant); message != "" {
-		return fmt.Errorf("%s: %s; an administrator can change the rule's checks or the tenant's params", o.describe(), message)
-	}
-	for _, g := range o.guards {
-		if message := g.checks.failure(ctx, w, o.Grant.tenant); message != "" {
-			return errors.New(g.refusal(o.Grant.tenant, message))
-		}
-	}
-	return nil
+	return slices.ContainsFunc(o.guards, func(g *guardRule) bool { return slices.Contains(g.guard.dryRunGroups, group) })
 }
 
 // NameRefusal returns the error for a name that the option does not cover.
@@ -189,25 +128,4 @@ func (o *Option) describe() string {
 		return o.Grant.describe()
 	}
 	return fmt.Sprintf("rule %d of %s", o.rule.written.number, o.Grant.describe())
-}
-
-// onlyRemovesFinalizers reports whether the write changes nothing else.
-func (w *Write) onlyRemovesFinalizers() bool {
-	if w.OldObject == nil {
-		return false
-	}
-	before, after := newSet(w.OldObject.GetFinalizers()), newSet(w.Object.GetFinalizers())
-	return len(after) < len(before) && after.within(before) &&
-		equality.Semantic.DeepEqual(withoutBookkeeping(w.OldObject).Object, withoutBookkeeping(w.Object).Object)
-}
-
-func withoutBookkeeping(object *unstructured.Unstructured) *unstructured.Unstructured {
-	stripped := &unstructured.Unstructured{Object: maps.Clone(object.Object)}
-	if metadata, ok := object.Object["metadata"].(map[string]any); ok {
-		stripped.Object["metadata"] = maps.Clone(metadata)
-	}
-	stripped.SetFinalizers(nil)
-	stripped.SetManagedFields(nil)
-	stripped.SetResourceVersion("")
-	return stripped
 }

@@ -2,15 +2,12 @@ package authz
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
-
-// maxExpansion bounds what one template becomes when its params are lists.
-const maxExpansion = 1000
 
 // paramUse is what a profile or guard says and does about one param.
 type paramUse struct {
@@ -37,8 +34,10 @@ func (uses paramUses) of(name string) *paramUse {
 func (uses paramUses) bind(given map[string]Param, allOptional bool, report func(name, fault string)) paramValues {
 	values := paramValues{}
 	for name, param := range given {
-		if values[name] = []string(param); len(param) == 1 {
+		if len(param) == 1 {
 			values[name] = param[0]
+		} else {
+			values[name] = []string(param)
 		}
 	}
 	names := slices.Sorted(maps.Keys(uses))
@@ -59,8 +58,9 @@ func (uses paramUses) bind(given map[string]Param, allOptional bool, report func
 	}
 	for _, name := range names {
 		for _, value := range given[name] {
+			variables := map[string]any{"value": value, "params": map[string]any(values)}
 			for _, c := range uses[name].checks {
-				if message := c.failure(context.Background(), map[string]any{"value": value, "params": map[string]any(values)}); message != "" {
+				if message := c.failure(context.Background(), variables); message != "" {
 					report(name, fmt.Sprintf("cannot be %q: %s", value, message))
 				}
 			}
@@ -69,51 +69,6 @@ func (uses paramUses) bind(given map[string]Param, allOptional bool, report func
 	return values
 }
 
-// template is text with ${name} references: literal, name, literal, and so on.
-type template []string
+var paramNamePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-func parseTemplate(text string) (template, error) {
-	var t template
-	for {
-		literal, rest, found := strings.Cut(text, "${")
-		if t = append(t, literal); !found {
-			return t, nil
-		}
-		name, rest, closed := strings.Cut(rest, "}")
-		if !closed || !isParamName(name) {
-			return nil, errors.New("has a malformed reference; write ${name}, with letters, digits and _ in the name")
-		}
-		t, text = append(t, name), rest
-	}
-}
-
-func isParamName(name string) bool {
-	for i, r := range name {
-		if letter := r == '_' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'; !letter && (i == 0 || r < '0' || r > '9') {
-			return false
-		}
-	}
-	return name != ""
-}
-
-func (t template) literal() bool { return len(t) == 1 }
-
-// expand returns the text once for each combination of its params' values.
-// Values are never scanned for references, so one cannot name another param.
-func (t template) expand(params map[string]Param) ([]string, error) {
-	results := []string{t[0]}
-	for i := 1; i < len(t); i += 2 {
-		values := params[t[i]]
-		if len(results)*len(values) > maxExpansion {
-			return nil, fmt.Errorf("${%s} gives more than %d values; list fewer", t[i], maxExpansion)
-		}
-		var next []string
-		for _, prefix := range results {
-			for _, value := range values {
-				next = append(next, prefix+value+t[i+1])
-			}
-		}
-		results = next
-	}
-	return results, nil
-}
+func isParamName(name string) bool { return paramNamePattern.MatchString(name) }

@@ -73,9 +73,11 @@ func (c *compiler) profileRule(written Rule, number int, uses paramUses) *profil
 		r.labels[key] = c.template(at.At("labels"), written.Labels[key], uses, labelFault)
 	}
 
+	emptyNames := written.Names != nil && len(written.Names) == 0
+	emptyNamespaces := written.Namespaces != nil && len(written.Namespaces) == 0
+	emptyLabels := written.Labels != nil && len(written.Labels) == 0
 	switch {
-	case written.Names != nil && len(written.Names) == 0, written.Namespaces != nil && len(written.Namespaces) == 0,
-		written.Labels != nil && len(written.Labels) == 0:
+	case emptyNames || emptyNamespaces || emptyLabels:
 		c.problems.Addf(at, "names, namespaces and labels cannot be empty; give them values, or remove them")
 	case written.ClusterScoped && len(written.Namespaces) > 0:
 		c.problems.Addf(at.At("namespaces"), "a clusterScoped rule has no namespaces; remove one of the two keys")
@@ -113,7 +115,8 @@ func (c *compiler) declaredParams(declared map[string]ParamSpec) paramUses {
 			c.problems.Addf(declared[name].Position, "%q cannot name a param; use letters, digits and _", name)
 		}
 		use := uses.of(name)
-		use.optional, use.checks = declared[name].Optional, c.onValues.compile(declared[name].Checks, uses)
+		use.optional = declared[name].Optional
+		use.checks = c.onValues.compile(declared[name].Checks, uses)
 	}
 	return uses
 }
@@ -123,13 +126,17 @@ func (c *compiler) checkTarget(at Position, t target) {
 		c.problems.Addf(at, `a rule needs apiGroups, resources and verbs; the core group is [""]`)
 	}
 	for _, group := range t.groups {
-		if group == "v1" || group == "core" || group != "" && group != all && len(validation.IsDNS1123Subdomain(group)) > 0 {
+		meantAsCore := group == "v1" || group == "core"
+		wellFormed := group == "" || group == all || len(validation.IsDNS1123Subdomain(group)) == 0
+		if meantAsCore || !wellFormed {
 			c.problems.Addf(at.At("apiGroups"), `%q is not an API group; leave out the version, and write "" for the core group`, group)
 		}
 	}
 	for _, pattern := range t.resources {
 		name, sub, hasSub := strings.Cut(pattern, "/")
-		if name != all && namespaceFault(strings.TrimPrefix(name, all)) != "" || hasSub && namespaceFault(sub) != "" {
+		badName := name != all && !isResourceName(strings.TrimPrefix(name, all))
+		badSubresource := hasSub && !isResourceName(sub)
+		if badName || badSubresource {
 			c.problems.Addf(at.At("resources"), "%q is not a resource; write its plural in lower case and without its group, such as pods or deployments/scale", pattern)
 		}
 	}
@@ -147,20 +154,20 @@ func (c *compiler) checkTarget(at Position, t target) {
 func (r *profileRule) bind(given map[string]Param, values paramValues) (*rule, error) {
 	bound := &rule{target: target{r.APIGroups, r.Resources, r.Verbs}, checks: checks{r.checks, values}, written: r}
 	var err error
-	if bound.names, err = expand(r.names, given, nameFault); err != nil {
+	bound.names, err = expand(r.names, given, nameFault)
+	if err != nil {
 		return nil, err
 	}
-	if bound.namespaces, err = expand(r.namespaces, given, namespaceFault); err != nil {
+	bound.namespaces, err = expand(r.namespaces, given, namespaceFault)
+	if err != nil {
 		return nil, err
 	}
-	empty := len(r.names) > 0 && len(bound.names) == 0 || len(r.namespaces) > 0 && len(bound.namespaces) == 0
 	bound.subjects, err = expand(r.subjects, given, subjectFault)
 	if err != nil {
 		return nil, err
 	}
-	if len(r.subjects) > 0 && len(bound.subjects) == 0 {
-		empty = true
-	}
+	emptied := func(written []template, filled set) bool { return len(written) > 0 && len(filled) == 0 }
+	empty := emptied(r.names, bound.names) || emptied(r.namespaces, bound.namespaces) || emptied(r.subjects, bound.subjects)
 	for key, t := range r.labels {
 		values, err := expand([]template{t}, given, labelFault)
 		if err != nil {
@@ -172,7 +179,8 @@ func (r *profileRule) bind(given map[string]Param, values paramValues) (*rule, e
 		if bound.labels == nil {
 			bound.labels = selector{}
 		}
-		bound.labels[key], empty = values, empty || len(values) == 0
+		bound.labels[key] = values
+		empty = empty || len(values) == 0
 	}
 
 	switch {
@@ -186,22 +194,4 @@ func (r *profileRule) bind(given map[string]Param, values paramValues) (*rule, e
 		bound.reach = inEvery
 	}
 	return bound, nil
-}
-
-// expand validates what params make of templates, so that they stay values.
-func expand(templates []template, given map[string]Param, fault func(string) string) (set, error) {
-	var values []string
-	for _, t := range templates {
-		expanded, err := t.expand(given)
-		if err != nil {
-			return nil, err
-		}
-		for _, value := range expanded {
-			if !t.literal() && fault(value) != "" {
-				return nil, fmt.Errorf("${%s} gives %q, which %s", t[1], value, fault(value))
-			}
-		}
-		values = append(values, expanded...)
-	}
-	return newSet(values), nil
 }

@@ -16,7 +16,8 @@ func (p *Policy) credentialRules(tokenReviews bool) []rbacv1.PolicyRule {
 			passthrough = true
 			continue
 		}
-		users, groups = append(users, g.upstream.User), append(groups, g.upstream.Groups...)
+		users = append(users, g.upstream.User)
+		groups = append(groups, g.upstream.Groups...)
 	}
 	if p.watcherRole != "" {
 		users = append(users, WatcherUser)

@@ -62,8 +62,9 @@ func (r Request) normalized() Request {
 // RunsCommands reports whether the request opens a channel into a container or
 // a node, whatever its method.
 func (r Request) RunsCommands() bool {
-	return r.isNodeProxy() ||
-		r.APIGroup == "" && r.Resource == "pods" && (r.Subresource == "exec" || r.Subresource == "attach" || r.Subresource == "portforward")
+	onPod := r.APIGroup == "" && r.Resource == "pods"
+	opensChannel := r.Subresource == "exec" || r.Subresource == "attach" || r.Subresource == "portforward"
+	return (onPod && opensChannel) || r.isNodeProxy()
 }
 
 func (r Request) isNodeProxy() bool {
@@ -73,6 +74,8 @@ func (r Request) isNodeProxy() bool {
 func (r Request) collection() bool {
 	return r.Verb == "list" || r.Verb == "watch" || r.Verb == "deletecollection"
 }
+
+func (r Request) readsCollection() bool { return r.Verb == "list" || r.Verb == "watch" }
 
 func (r Request) reads() bool { return r.Verb == "get" || r.Verb == "list" || r.Verb == "watch" }
 
@@ -153,4 +156,8 @@ func (r Request) String() string {
 		return text + fmt.Sprintf(" in namespace %q", r.Namespace)
 	}
 	return text + " across all namespaces"
+}
+
+func acrossNamespaces(req *Request) bool {
+	return req.Namespace == "" && req.Scope == Namespaced && req.readsCollection()
 }

@@ -42,10 +42,12 @@ func (p *Policy) Rules(id *authn.Identity, namespace string, now time.Time) auth
 				status.NonResourceRules = append(status.NonResourceRules, authorizationv1.NonResourceRule{Verbs: r.verbs, NonResourceURLs: r.paths})
 			}
 			rules, remarks := p.listRule(Option{Membership: m, rule: r}, namespace)
-			status.ResourceRules, notes = append(status.ResourceRules, rules...), append(notes, remarks...)
+			status.ResourceRules = append(status.ResourceRules, rules...)
+			notes = append(notes, remarks...)
 		}
 	}
-	status.Incomplete, status.EvaluationError = len(notes) > 0, strings.Join(newSet(notes), "; ")
+	status.Incomplete = len(notes) > 0
+	status.EvaluationError = strings.Join(newSet(notes), "; ")
 	return status
 }
 

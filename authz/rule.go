@@ -53,8 +53,16 @@ func resourceMatches(pattern, resource, subresource string) bool {
 	if sub != subresource {
 		return false
 	}
-	suffix, wild := strings.CutPrefix(name, all)
-	return name == resource || wild && strings.HasSuffix(resource, suffix)
+	return matchesSuffix(name, resource)
+}
+
+// matchesSuffix takes *templates for every name with that ending, and
+// *.example.com for every group below that domain.
+func matchesSuffix(pattern, name string) bool {
+	if suffix, isFamily := strings.CutPrefix(pattern, all); isFamily {
+		return strings.HasSuffix(name, suffix)
+	}
+	return pattern == name
 }
 
 func isFamily(pattern string) bool {
@@ -114,7 +122,10 @@ func (r *rule) allowsName(name string) bool { return r.names == nil || r.names.h
 
 func (r *rule) matchesPath(req *Request) bool {
 	return matchesAny(r.verbs, req.Verb) && slices.ContainsFunc(r.paths, func(pattern string) bool {
-		return pattern == req.Path || strings.HasSuffix(pattern, all) && strings.HasPrefix(req.Path, strings.TrimRight(pattern, all))
+		if strings.HasSuffix(pattern, all) {
+			return strings.HasPrefix(req.Path, strings.TrimRight(pattern, all))
+		}
+		return pattern == req.Path
 	})
 }
 

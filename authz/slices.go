@@ -55,7 +55,8 @@ func (p *Policy) narrow(options []Option, req *Request) Decision {
 	for i := range options {
 		o := &options[i]
 		o.addParts(parts, req)
-		if t := o.Grant.tenant; t.reachesState() {
+		t := o.Grant.tenant
+		if t.reachesState() {
 			o.addParts(stateParts, req)
 		} else if p.leavesOutState(t, req) && o.rule.everywhere(t) {
 			hidesState = true

@@ -102,7 +102,8 @@ func sliceCounter(t *testing.T, all []Slice) func(*unstructured.Unstructured) in
 	byLabel, byField := make([]labels.Selector, len(all)), make([]fields.Selector, len(all))
 	for i, s := range all {
 		var err error
-		if byLabel[i], err = labels.Parse(s.Labels); err != nil {
+		byLabel[i], err = labels.Parse(s.Labels)
+		if err != nil {
 			t.Fatal(err)
 		}
 		byField[i] = fields.ParseSelectorOrDie(s.Fields)

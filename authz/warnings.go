@@ -2,9 +2,7 @@ package authz
 
 import (
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"gatehouse.dev/gatehouse/internal/document"
 )
@@ -32,9 +30,7 @@ func (p *Policy) Warnings() []string {
 			warn(t, "tenant %q is a passthrough tenant, which needs to impersonate any user, %s", t.name, consequence)
 		case t.wholeCluster && g.writes():
 			warn(t, "tenant %q can write in every namespace, %s", t.name, consequence)
-		case t.confined() && slices.ContainsFunc(g.rules, func(r *rule) bool {
-			return r.reach == inEvery && r.names == nil && r.labels == nil && r.subjects == nil
-		}):
+		case t.confined() && slices.ContainsFunc(g.rules, (*rule).givesEveryObject):
 			warn(t, "%s has a rule for every object in every namespace, so it reaches into other tenants", g.describe())
 		}
 		if t.confined() && slices.ContainsFunc(g.rules, (*rule).opensSecrets) {
@@ -78,6 +74,8 @@ func (p *Policy) replacedGuards() []string {
 	return warnings
 }
 
+func (r *rule) givesEveryObject() bool { return r.reach == inEvery && !r.selects() }
+
 // opensSecrets reports whether the RBAC behind the rule, which knows neither
 // labels nor scopes, shows Secrets of any name in every namespace.
 func (r *rule) opensSecrets() bool {
@@ -85,9 +83,8 @@ func (r *rule) opensSecrets() bool {
 		return false
 	}
 	for _, upstream := range roleRules(r.written.sharedRules()) {
-		if upstream.names == nil && slices.ContainsFunc([]string{"get", "list", "watch"}, func(verb string) bool {
-			return upstream.matches(&Request{Verb: verb, Resource: "secrets"})
-		}) {
+		reads := matchesAny(upstream.verbs, "get") || len(upstream.collectionVerbs()) > 0
+		if reads && upstream.names == nil && upstream.matchesResource(&Request{Resource: "secrets"}) {
 			return true
 		}
 	}
@@ -100,86 +97,6 @@ func (g *Grant) writes() bool {
 		return role != "view"
 	}
 	return slices.ContainsFunc(g.rules, func(r *rule) bool {
-		return slices.ContainsFunc(r.verbs, func(verb string) bool { return verb != "get" && verb != "list" && verb != "watch" })
+		return slices.ContainsFunc(r.verbs, func(verb string) bool { return !Request{Verb: verb}.reads() })
 	})
-}
-
-// sharedNamespaces names, for each namespace of several tenants, who can read
-// whose objects there.
-func (p *Policy) sharedNamespaces() []string {
-	reads := map[string]map[string][]string{} // by namespace, then tenant
-	for _, g := range p.grants {
-		if g.tenant.wholeCluster {
-			continue
-		}
-		note := func(namespaces set, what ...string) {
-			for _, namespace := range namespaces {
-				if reads[namespace] == nil {
-					reads[namespace] = map[string][]string{}
-				}
-				reads[namespace][g.tenant.name] = append(reads[namespace][g.tenant.name], what...)
-			}
-		}
-		if g.profile != nil && g.profile.clusterRole != "" {
-			note(g.tenant.namespaces, "whatever the ClusterRole "+g.profile.clusterRole+" allows")
-		}
-		for _, r := range g.rules {
-			note(r.listed(g.tenant), r.exposes()...)
-		}
-	}
-
-	var warnings []string
-	for _, namespace := range slices.Sorted(maps.Keys(reads)) {
-		if len(reads[namespace]) > 1 {
-			warnings = append(warnings, describeSharing(namespace, reads[namespace]))
-		}
-	}
-	return warnings
-}
-
-// exposes returns what the rule shows of a neighbour in the same namespace.
-func (r *rule) exposes() []string {
-	if r.written == nil {
-		if r.reach == asBound {
-			return []string{"whatever the apiserver's RBAC allows"}
-		}
-		return nil
-	}
-	for _, workload := range []Request{
-		{Resource: "pods"}, {Resource: "replicationcontrollers"},
-		{APIGroup: "apps", Resource: "deployments"}, {APIGroup: "apps", Resource: "statefulsets"},
-		{APIGroup: "apps", Resource: "daemonsets"}, {APIGroup: "apps", Resource: "replicasets"},
-		{APIGroup: "batch", Resource: "jobs"}, {APIGroup: "batch", Resource: "cronjobs"},
-	} {
-		if r.matchesResource(&workload) && hasStoringVerb(r.verbs) {
-			return []string{"every Secret and ServiceAccount, through its workloads"}
-		}
-	}
-	// The answer to a patch, an update or a delete holds the object too.
-	if r.names != nil || r.labels != nil || r.subjects != nil || slices.Equal(r.verbs, []string{"create"}) {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(r.resources), func(resource string) bool { return resource == "namespaces" })
-}
-
-func describeSharing(namespace string, reads map[string][]string) string {
-	tenants := slices.Sorted(maps.Keys(reads))
-	readers := map[string][]string{}
-	for _, name := range tenants {
-		if what := strings.Join(newSet(reads[name]), ", "); what != "" {
-			readers[what] = append(readers[what], name)
-		}
-	}
-	var parts []string
-	for _, what := range slices.Sorted(maps.Keys(readers)) {
-		who, others := readers[what], "each other's and the rest's"
-		if len(who) == 1 {
-			others = "those of " + brief(slices.DeleteFunc(slices.Clone(tenants), func(name string) bool { return name == who[0] }))
-		}
-		parts = append(parts, fmt.Sprintf("%s can read objects there, %s included: %s", brief(who), others, what))
-	}
-	if len(parts) == 0 {
-		parts = []string{"each reads only objects with the names or labels of its own rules, but can find out which names are taken"}
-	}
-	return fmt.Sprintf("namespace %q is shared by the tenants %s; %s", namespace, brief(tenants), strings.Join(parts, "; "))
 }

@@ -37,7 +37,8 @@ func (s GatewaySpec) CertificateNames() []string {
 		names = append(names, strings.ToLower(u.Hostname()))
 	}
 	for _, name := range s.TLS.Names {
-		if name = strings.ToLower(name); !slices.Contains(names, name) {
+		name = strings.ToLower(name)
+		if !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

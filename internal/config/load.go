@@ -42,27 +42,7 @@ func (f Files) Load() (*Config, error) {
 			c.warnings = append(c.warnings, file.Warning())
 		}
 	}
-	var gateways []Gateway
-	var reading document.Problems
-	for _, file := range f.Contents {
-		docs, problems := document.Parse(file.Name, file.Data)
-		reading = append(reading, problems...)
-		for _, doc := range docs {
-			switch doc.Kind {
-			case "Gateway":
-				gateways = decodeOnto(gateways, doc, &reading)
-			case "Tenant":
-				c.Documents.Tenants = decodeOnto(c.Documents.Tenants, doc, &reading)
-			case "Profile":
-				c.Documents.Profiles = decodeOnto(c.Documents.Profiles, doc, &reading)
-			case "Guard":
-				c.Documents.Guards = decodeOnto(c.Documents.Guards, doc, &reading)
-			default:
-				reading.Addf(doc.Position.At("kind"), "unknown kind %q; %s", doc.Kind,
-					document.Suggest(doc.Kind, []string{"Gateway", "Tenant", "Profile", "Guard"}))
-			}
-		}
-	}
+	gateways, reading := c.decode(f.Contents)
 
 	var meaning document.Problems
 	if len(gateways) > 0 {
@@ -94,6 +74,30 @@ func (f Files) Load() (*Config, error) {
 	}
 	c.Policy = policy
 	return c, nil
+}
+
+// decode adds the files' Tenants, Profiles and Guards to c, and returns their Gateways.
+func (c *Config) decode(files []File) (gateways []Gateway, reading document.Problems) {
+	for _, file := range files {
+		docs, problems := document.Parse(file.Name, file.Data)
+		reading = append(reading, problems...)
+		for _, doc := range docs {
+			switch doc.Kind {
+			case "Gateway":
+				gateways = decodeOnto(gateways, doc, &reading)
+			case "Tenant":
+				c.Documents.Tenants = decodeOnto(c.Documents.Tenants, doc, &reading)
+			case "Profile":
+				c.Documents.Profiles = decodeOnto(c.Documents.Profiles, doc, &reading)
+			case "Guard":
+				c.Documents.Guards = decodeOnto(c.Documents.Guards, doc, &reading)
+			default:
+				reading.Addf(doc.Position.At("kind"), "unknown kind %q; %s", doc.Kind,
+					document.Suggest(doc.Kind, []string{"Gateway", "Tenant", "Profile", "Guard"}))
+			}
+		}
+	}
+	return gateways, reading
 }
 
 // Warnings lists what is valid but deserves a second look.

@@ -60,7 +60,8 @@ func (c comments) of(t reflect.Type, field reflect.StructField) string {
 	if len(words) < 3 {
 		return ""
 	}
-	if words = words[1:]; words[0] == "is" || words[0] == "are" {
+	words = words[1:]
+	if words[0] == "is" || words[0] == "are" {
 		words = words[1:]
 	}
 	text := strings.Join(words, " ")

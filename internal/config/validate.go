@@ -3,13 +3,10 @@ package config
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"net/url"
-	"os"
 	"path"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,16 +15,9 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/httpsurl"
 )
 
 const maxConcurrencyShares = 10000
-
-// checker validates a Gateway and fills in what was left out.
-type checker struct {
-	document.Problems
-	dir string // of the Gateway's file
-}
 
 func (g *Gateway) complete() document.Problems {
 	c := checker{dir: filepath.Dir(g.Position.File)}
@@ -87,17 +77,9 @@ func (c *checker) addresses(s *GatewaySpec) {
 	if s.AdminListen == s.Listen && !strings.HasSuffix(s.Listen, ":0") {
 		c.Addf(s.Position.At("adminListen"), "adminListen is the same as listen; give it another port, such as 127.0.0.1:9090")
 	}
-	if s.PublicURL = strings.TrimRight(s.PublicURL, "/"); s.PublicURL != "" {
-		at := s.Position.At("publicURL")
-		if u := c.httpsURL(at, "publicURL", s.PublicURL); u != nil && u.Path != "" {
-			first, _, _ := strings.Cut(u.Path[1:], "/")
-			switch {
-			case path.Clean(u.Path) != u.Path || u.EscapedPath() != u.Path:
-				c.Addf(at, "the path of publicURL has empty, dot or escaped segments; use a plain one, such as /k8s")
-			case first == "api", first == "apis", first == "openapi", first == "version", first == ".well-known":
-				c.Addf(at, "the path of publicURL starts with /%s, which the API uses; choose another, such as /k8s", first)
-			}
-		}
+	s.PublicURL = strings.TrimRight(s.PublicURL, "/")
+	if s.PublicURL != "" {
+		c.publicURL(s.Position.At("publicURL"), s.PublicURL)
 	}
 	for _, proxy := range s.TrustedProxies {
 		if _, err := parsePrefix(proxy); err != nil {
@@ -106,6 +88,20 @@ func (c *checker) addresses(s *GatewaySpec) {
 	}
 	if s.ProxyProtocol && len(s.TrustedProxies) == 0 {
 		c.Addf(s.Position.At("proxyProtocol"), "proxyProtocol believes only trusted proxies; list the balancer's addresses in trustedProxies")
+	}
+}
+
+func (c *checker) publicURL(at document.Position, address string) {
+	u := c.httpsURL(at, "publicURL", address)
+	if u == nil || u.Path == "" {
+		return
+	}
+	first, _, _ := strings.Cut(u.Path[1:], "/")
+	switch {
+	case path.Clean(u.Path) != u.Path || u.EscapedPath() != u.Path:
+		c.Addf(at, "the path of publicURL has empty, dot or escaped segments; use a plain one, such as /k8s")
+	case slices.Contains([]string{"api", "apis", "openapi", "version", ".well-known"}, first):
+		c.Addf(at, "the path of publicURL starts with /%s, which the API uses; choose another, such as /k8s", first)
 	}
 }
 
@@ -127,19 +123,24 @@ func (c *checker) tls(s *GatewaySpec) {
 	}
 	positive(c, t.Position, "lifetime", &t.Lifetime, 720*time.Hour)
 	for _, name := range t.Names {
-		if _, err := netip.ParseAddr(name); err != nil && len(validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(name, "*.")))) > 0 {
+		_, err := netip.ParseAddr(name)
+		isDNSName := len(validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(name, "*.")))) == 0
+		if err != nil && !isDNSName {
 			c.Addf(t.Position.At("names"), "%q is not a DNS name or an IP address; write it without a scheme or a port", name)
 		}
 	}
-
-	acme := t.ACME
-	if acme == nil {
-		return
+	if t.ACME != nil {
+		c.acme(s)
 	}
+}
+
+func (c *checker) acme(s *GatewaySpec) {
+	t, acme := &s.TLS, s.TLS.ACME
 	if t.CertFile != "" {
 		c.Addf(t.Position.At("acme"), "tls has both certFile and acme; keep one of them")
 	}
-	if c.required(acme.Position, "directory", acme.Directory != "", "the CA's directory URL") {
+	c.required(acme.Position, "directory", acme.Directory != "", "the CA's directory URL")
+	if acme.Directory != "" {
 		c.httpsURL(acme.Position.At("directory"), "the ACME directory", acme.Directory)
 	}
 	if !acme.AgreeToTerms {
@@ -159,6 +160,7 @@ func (c *checker) tls(s *GatewaySpec) {
 // Validate checks the names, whether they come from a file or from flags.
 func (r RBAC) Validate() error {
 	namespace, name, _ := strings.Cut(r.ServiceAccount, "/")
+	wellFormedAccount := len(validation.IsDNS1123Label(namespace)) == 0 && len(validation.IsDNS1123Subdomain(name)) == 0
 	switch {
 	case r.Instance != "" && len(validation.IsDNS1123Label(r.Instance)) > 0:
 		return fmt.Errorf("%q cannot name an instance; use at most 63 lower-case letters, digits and dashes", r.Instance)
@@ -166,7 +168,7 @@ func (r RBAC) Validate() error {
 		return errors.New("both a user and a service account are given; keep the one that Gatehouse connects as")
 	case r.User == "system:anonymous" || strings.HasPrefix(r.User, authz.ReservedPrefix):
 		return fmt.Errorf("others can act as the user %q; give Gatehouse a name of its own", r.User)
-	case r.ServiceAccount != "" && len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0:
+	case r.ServiceAccount != "" && !wellFormedAccount:
 		return fmt.Errorf("%q is not a service account; write NAMESPACE/NAME", r.ServiceAccount)
 	}
 	return nil
@@ -185,70 +187,4 @@ func (c *checker) state(s *State) {
 	}
 	c.path(s.Position, &s.Dir)
 	c.path(s.Position, &s.Kubeconfig)
-}
-
-func (c *checker) required(at document.Position, key string, given bool, what string) bool {
-	if !given {
-		c.Addf(at.At(key), "%s is missing; set it to %s", key, what)
-	}
-	return given
-}
-
-func (c *checker) file(at document.Position, key string, name *string, what string) {
-	c.required(at, key, *name != "", what)
-	c.path(at, name)
-}
-
-// path makes a path absolute, without following links: a mounted ConfigMap's
-// target changes with every update.
-func (c *checker) path(at document.Position, name *string) {
-	if *name == "" {
-		return
-	}
-	var err error
-	dir := c.dir
-	if rest, ok := strings.CutPrefix(*name, "~/"); ok {
-		*name = rest
-		dir, err = os.UserHomeDir()
-	}
-	if err == nil && !filepath.IsAbs(*name) {
-		*name, err = filepath.Abs(filepath.Join(dir, *name))
-	}
-	if err != nil {
-		c.Addf(at, "resolve a path: %v; write an absolute one", err)
-	}
-}
-
-func (c *checker) address(at document.Position, key, address string) {
-	if address == "" {
-		return
-	}
-	_, port, err := net.SplitHostPort(address)
-	if err == nil {
-		_, err = strconv.ParseUint(port, 10, 16)
-	}
-	if err != nil {
-		c.Addf(at.At(key), "%s %q is not an address; write HOST:PORT, or :PORT for every interface", key, address)
-	}
-}
-
-// httpsURL returns the URL if it is acceptable.
-func (c *checker) httpsURL(at document.Position, what, address string) *url.URL {
-	u, err := httpsurl.ParseBase(address)
-	if err != nil {
-		c.Addf(at, "%s %v", what, err)
-	}
-	return u
-}
-
-// positive gives a key that was left out its default. A written zero is
-// refused, since it reads as "no limit" and there is no such setting.
-func positive[T ~int | ~int64](c *checker, at document.Position, key string, value *T, fallback T) {
-	if *value > 0 {
-		return
-	}
-	if at.Has(key) {
-		c.Addf(at.At(key), "%s must be more than zero; remove it for the default, %v", key, fallback)
-	}
-	*value = fallback
 }

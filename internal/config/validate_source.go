@@ -18,7 +18,8 @@ func (c *checker) sources(sources []Source) {
 		at := s.Position.At("name")
 		first, repeated := seen[s.Name]
 		switch {
-		case !c.required(s.Position, "name", s.Name != "", "what members will call this source"):
+		case s.Name == "":
+			c.Addf(at, "name is missing; set it to what members will call this source")
 		case s.Name == BuiltinSource:
 			c.Addf(at, "the source name %q is reserved for the tokens that Gatehouse issues; choose another", s.Name)
 		case len(validation.IsDNS1123Subdomain(s.Name)) > 0:
@@ -28,7 +29,8 @@ func (c *checker) sources(sources []Source) {
 		default:
 			seen[s.Name] = at
 		}
-		if kinds := c.source(s); len(kinds) == 0 {
+		kinds := c.source(s)
+		if len(kinds) == 0 {
 			c.Addf(s.Position, "source %q has no kind; add one of oidc, tokenFile, clientCert, htpasswd, gateway and serviceAccounts", s.Name)
 		} else if len(kinds) > 1 {
 			c.Addf(s.Position, "source %q has %s; make each a source of its own", s.Name, strings.Join(kinds, " and "))
@@ -68,7 +70,8 @@ func (c *checker) source(s *Source) (kinds []string) {
 }
 
 func (c *checker) oidc(o *OIDC) {
-	if c.required(o.Position, "issuer", o.Issuer != "", "the https:// URL in the tokens' iss claim") {
+	c.required(o.Position, "issuer", o.Issuer != "", "the https:// URL in the tokens' iss claim")
+	if o.Issuer != "" {
 		c.httpsURL(o.Position.At("issuer"), "issuer", o.Issuer)
 	}
 	if strings.HasSuffix(o.Issuer, "/.well-known/openid-configuration") {

@@ -39,7 +39,8 @@ func (d *decoder) problemf(node *yaml.Node, format string, args ...any) {
 
 // spend counts one value, and reports whether the document may have it.
 func (d *decoder) spend(node *yaml.Node) bool {
-	if d.values++; d.values == maxValues {
+	d.values++
+	if d.values == maxValues {
 		d.problemf(node, "the document expands to more than %d values; use fewer aliases, or split it", maxValues)
 	}
 	return d.values < maxValues
@@ -52,7 +53,9 @@ func (d *decoder) value(node *yaml.Node, out reflect.Value, path string) {
 		return
 	}
 	node = resolve(node)
-	if node.Style&yaml.TaggedStyle != 0 && (!strings.HasPrefix(node.Tag, "!!") || node.Tag == "!!binary") {
+	tagged := node.Style&yaml.TaggedStyle != 0
+	plainTag := strings.HasPrefix(node.Tag, "!!") && node.Tag != "!!binary"
+	if tagged && !plainTag {
 		d.problemf(node, "%s has the YAML tag %s, which Gatehouse does not interpret; put the value in quotes", path, node.Tag)
 		return
 	}
@@ -156,7 +159,8 @@ func (d *decoder) list(node *yaml.Node, out reflect.Value, path string) {
 	}
 	out.Set(reflect.MakeSlice(out.Type(), len(items), len(items)))
 	for i, item := range items {
-		if item = resolve(item); ofStrings && !isNull(item) && isEmpty(item, out.Type().Elem(), path) {
+		item = resolve(item)
+		if ofStrings && !isNull(item) && isEmpty(item, out.Type().Elem(), path) {
 			d.problemf(item, "%s has an empty entry; give it a value, or remove it", path)
 			continue
 		}

@@ -46,5 +46,6 @@ func isNull(node *yaml.Node) bool {
 }
 
 func isMapping(t reflect.Type) bool {
-	return t.Kind() == reflect.Map || t.Kind() == reflect.Struct && t != reflect.TypeFor[time.Time]()
+	isSection := t.Kind() == reflect.Struct && t != reflect.TypeFor[time.Time]()
+	return isSection || t.Kind() == reflect.Map
 }

@@ -53,7 +53,9 @@ func parseInt(text string) (int64, error) {
 	}
 	// Helm prints large integers as 3.145728e+06. Plain 1.000 stays an
 	// error, since it is a thousand to half of the world.
-	if f, ferr := strconv.ParseFloat(text, 64); ferr == nil && strings.Contains(text, "e+") && f == math.Trunc(f) && math.Abs(f) < 1<<53 {
+	f, floatErr := strconv.ParseFloat(text, 64)
+	exact := floatErr == nil && f == math.Trunc(f) && math.Abs(f) < 1<<53
+	if exact && strings.Contains(text, "e+") {
 		return int64(f), nil
 	}
 	return 0, err
@@ -70,9 +72,11 @@ func ParseDuration(text string) (time.Duration, error) {
 		if err != nil || n > math.MaxInt64/uint64(day) {
 			return 0, invalid
 		}
-		if total, text = time.Duration(n)*day, rest; text == "" {
+		total = time.Duration(n) * day
+		if rest == "" {
 			return total, nil
 		}
+		text = rest
 	}
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 || total+d < 0 {

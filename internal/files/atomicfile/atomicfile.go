@@ -127,7 +127,8 @@ func (d *Dir) create(name string, data []byte, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	if err = setAccess(file, mode, d.owner); err == nil {
+	err = setAccess(file, mode, d.owner)
+	if err == nil {
 		_, err = file.Write(data)
 	}
 	if err == nil {

@@ -19,7 +19,8 @@ func Read(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if data, err = Normalize(data); err != nil {
+	data, err = Normalize(data)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return data, nil
@@ -36,7 +37,8 @@ func Normalize(data []byte) ([]byte, error) {
 	}
 	var trimmed []byte
 	for line := range bytes.Lines(text) {
-		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' {
+		line = bytes.TrimSpace(line)
+		if len(line) > 0 && line[0] != '#' {
 			trimmed = append(append(trimmed, line...), '\n')
 		}
 	}

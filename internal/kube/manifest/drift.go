@@ -36,11 +36,13 @@ func Drift(ctx context.Context, client *kube.Client, spec config.GatewaySpec, po
 	rules := wanted["ClusterRole "+OwnName(instance)].Object["rules"]
 	for _, role := range installed {
 		other := role.GetLabels()[authz.InstanceLabel]
-		if len(differences) == 0 || role.GetName() != OwnName(other) || !equality.Semantic.DeepEqual(role.Object["rules"], rules) {
+		sameCredential := role.GetName() == OwnName(other) && equality.Semantic.DeepEqual(role.Object["rules"], rules)
+		if len(differences) == 0 || !sameCredential {
 			continue
 		}
 		options.Instance = other
-		if wanted, err = clusterRoles(policy, options); err != nil {
+		wanted, err = clusterRoles(policy, options)
+		if err != nil {
 			return "", nil, err
 		}
 		if found := compare(other, wanted, installed); len(found) <= len(differences) {

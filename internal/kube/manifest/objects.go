@@ -38,13 +38,16 @@ func List(ctx context.Context, client *kube.Client, selector string, collections
 	objects := map[string]*object{}
 	for _, collection := range collections {
 		query := url.Values{"labelSelector": {selector}, "limit": {"1000"}}
-		for more := true; more; more = query.Get("continue") != "" {
+		for {
 			page, err := kube.Get[unstructured.UnstructuredList](ctx, client, collection, query)
 			if err != nil {
 				return nil, fmt.Errorf("list %s: %w", path.Base(collection), err)
 			}
 			for i := range page.Items {
 				objects[Describe(&page.Items[i])] = &page.Items[i]
+			}
+			if page.GetContinue() == "" {
+				break
 			}
 			query.Set("continue", page.GetContinue())
 		}
