@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 )
 
 func TestAContextThroughAnotherGatehouseIsNoProofOfTheCluster(t *testing.T) {
@@ -42,5 +43,65 @@ func TestAContextThroughAnotherGatehouseIsNoProofOfTheCluster(t *testing.T) {
 	}
 	if err := checkThrough(theirs); err == nil || !strings.Contains(err.Error(), "changed nothing") {
 		t.Errorf("another Gatehouse gave %v", err)
+	}
+}
+
+func TestSlipsAreRefusedUntilTheyAreMeant(t *testing.T) {
+	const here, elsewhere = "publicURL: 'https://here.test'", "publicURL: 'https://elsewhere.test'"
+	for name, test := range map[string]struct {
+		spec        string
+		tenants     []string
+		slip, meant Intent
+		refusal     string
+	}{
+		"no tenant":       {spec: here, meant: Intent{RemoveAllTenants: true}, refusal: "has no tenant"},
+		"other tenants":   {spec: here, tenants: []string{"b"}, meant: Intent{RemoveAllTenants: true}, refusal: "none of the tenants"},
+		"another Gateway": {spec: elsewhere, tenants: []string{"a"}, meant: Intent{SkipTargetCheck: true}, refusal: "another publicURL"},
+		"another user":    {spec: here + ", rbac: {user: other}", tenants: []string{"a"}, meant: Intent{Rebind: true}, refusal: "would lose its access"},
+		"a second init":   {spec: here, tenants: []string{"a", "b"}, slip: Intent{NewConfiguration: true}, refusal: "already has an instance"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, cfg := newFakeCluster(t), gateway(t, test.spec, test.tenants...)
+			c.apply(gateway(t, here, "a"), Intent{})
+			_, err := c.prepare(cfg, test.slip)
+			if err == nil || len(c.writes) > 0 {
+				t.Fatalf("it wrote %q, and gave %v", c.writes, err)
+			}
+			authtest.Contains(t, err.Error(), test.refusal)
+			c.apply(cfg, test.meant)
+			if warned := len(c.warnings) > 0; warned != test.meant.Rebind {
+				t.Errorf("the warnings are %q", c.warnings)
+			}
+		})
+	}
+}
+
+func TestTheBoundIdentityStaysUnlessAnotherIsNamed(t *testing.T) {
+	c := newFakeCluster(t)
+	c.apply(gateway(t, "rbac: {serviceAccount: home/gate}", "a"), Intent{})
+	if got := c.survey(gateway(t, "", "a"), Intent{}).Identity(); got.ServiceAccount != "home/gate" {
+		t.Errorf("the identity became %+v", got)
+	}
+}
+
+func TestNoTenantWorksBesideGatehousesServiceAccount(t *testing.T) {
+	_, err := newFakeCluster(t).prepare(gateway(t, "rbac: {serviceAccount: a/gate}", "a"), Intent{})
+	if err == nil || !strings.Contains(err.Error(), "could take Gatehouse's ServiceAccount") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestOnlyAKubeconfigFromInitIsReplaced(t *testing.T) {
+	c := newFakeCluster(t)
+	admin := authtest.Must(Connect(c.kubeconfig, ""))
+	if _, err := admin.OpenOwnKubeconfig(c.kubeconfig); err == nil || !strings.Contains(err.Error(), "was not written by init") {
+		t.Errorf("the administrator's own file gave %v", err)
+	}
+	path := filepath.Join(t.TempDir(), "upstream.kubeconfig")
+	if err := authtest.Must(admin.OpenOwnKubeconfig(path)).Save(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if text := string(authtest.Must(os.ReadFile(path))); !strings.Contains(text, admin.Host()) || strings.Contains(text, "administrators-token") {
+		t.Errorf("a new file must have the address and no credential:\n%s", text)
 	}
 }
