@@ -53,6 +53,7 @@ changed: its RBAC is applied, and the flags that would shape a new one are not.`
 	flags.StringVar(&s.AdminListen, "admin-listen", "", "`address` for health checks and metrics")
 	flags.StringVar(&s.StateDir, "state-dir", "", "`directory` for keys, token hashes and revocations (default: state, beside the configuration)")
 	flags.StringVar(&s.AuditPath, "audit-path", "", "`file` for the audit log, or - for standard output (default: audit.log, beside the configuration)")
+	flags.BoolVar(&s.SharedWatches, "shared-watches", false, "serve tenants' watches from cluster-wide ones, for which Gatehouse gets the ClusterRole view in every namespace")
 	flags.StringVar(&s.Tenant, "tenant", "team-a", "`name` of the first tenant")
 	flags.StringSliceVarP(&s.Namespaces, "namespace", "n", nil, "the tenant's `namespaces` (default: its name)")
 	flags.StringVar(&s.Group, "group", "", "`name` of the group whose members are the tenant's (default: its name)")

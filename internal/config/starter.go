@@ -21,6 +21,9 @@ type Starter struct {
 	StateDir, AuditPath            string
 	RBAC                           RBAC
 
+	// SharedWatches sets upstream.sharedWatches, with the ClusterRole view.
+	SharedWatches bool
+
 	// Issuer, if set, adds an OIDC source.
 	Issuer, ClientID, IssuerCAFile string
 	UsernameClaim, GroupsClaim     string

@@ -160,6 +160,32 @@ func TestChartServesWithItsServiceAccountAndTheDocumentedRBACStep(t *testing.T) 
 	wantProxying(t, p.Gatehouse, token, later)
 }
 
+func TestChartTurnsOnSharedWatchesWithoutReplacingPods(t *testing.T) {
+	t.Parallel()
+	r, team := newRelease(t, testbed.Name("gatehouse")), testbed.Name("team")
+	binding := []string{"get", "clusterrolebinding", r.name + ":watcher:clusterrole:view"}
+	off := r.install(valuesWithTenants(team))
+	r.applyRBAC()
+	bed.Cluster.Kubectl.Run(binding...).Fails(t, "NotFound")
+	p := runPod(t, r.admit(off))
+	testbed.Check(t, p.Await(p.ready))
+	if output := p.exec("gatehouse", "check", "--live"); !strings.Contains(output, "note  watches") {
+		t.Errorf("check does not recommend shared watches:\n%s", output)
+	}
+
+	on := r.install(valuesWithTenants(team) + documented(t, "deployment.md", "sharedWatches:"))
+	if !equality.Semantic.DeepEqual(on.Spec.Template, off.Spec.Template) {
+		t.Error("shared watches replace the pods")
+	}
+	r.applyRBAC()
+	bed.Cluster.Kubectl.Run(binding...).OK(t)
+	p.syncVolumes()
+	testbed.Check(t, p.AwaitOutput("configuration reloaded"))
+	if output := p.exec("gatehouse", "check", "--live"); !strings.Contains(output, "ok    watches") {
+		t.Errorf("check does not confirm shared watches:\n%s", output)
+	}
+}
+
 func TestChartServesWithCertificatesFromSecrets(t *testing.T) {
 	t.Parallel()
 	r, team := newRelease(t, testbed.Name("gatehouse")), testbed.Name("team")

@@ -13,7 +13,7 @@ import (
 const everyOption = `
 publicURL: https://K8s.example.com:8443/k8s
 tls: {names: [other.example.com, 192.0.2.7], certManager: {enabled: true, issuerRef: {kind: ClusterIssuer, name: corporate}}}
-upstream: {clientCertificate: {enabled: true, issuerRef: {name: cluster}}}
+upstream: {clientCertificate: {enabled: true, issuerRef: {name: cluster}}, sharedWatches: {enabled: true}}
 monitoring: {labels: {release: prometheus}, serviceMonitor: {enabled: true}}
 networkPolicy: {metricsFrom: []}
 profiles: {reader: {rules: [{apiGroups: [""], resources: [pods], verbs: [get], labels: {app: "${app}"}}]}}
@@ -44,6 +44,7 @@ func TestChartOptionsReachTheirObjects(t *testing.T) {
 			"gatehouse-tls k8s.example.com other.example.com 192.0.2.7 ;gatehouse-upstream   gatehouse;"},
 		{"deployment.yaml", "{.spec.replicas} {..secretName} {..secret.name}", "2 gatehouse-tls gatehouse-upstream"},
 		{"service.yaml", `{.spec.sessionAffinity}{.metadata.labels.app\.kubernetes\.io/component} {..ports[*].name};`, "ClientIP https;metrics admin;"},
+		{"configmap.yaml", `{.data.gatehouse\.yaml}`, "kubeconfig: upstream.kubeconfig\n    sharedWatches:\n      clusterRole: \"view\""},
 		{"networkpolicy.yaml", "{.spec.ingress[*].ports[*].port}", "8443"},
 		{"poddisruptionbudget.yaml", "{.spec.maxUnavailable}", "1"},
 		{"monitoring.yaml", `{.metadata.labels.release} {..matchLabels.app\.kubernetes\.io/component} {..port} {..serverName};`,
@@ -107,6 +108,7 @@ func TestChartRefusesMistakesAndNamesThem(t *testing.T) {
 
 		"tls: {secretName: a, acme: {agreeToTerms: true}}":                   "keep one of them",
 		"upstream: {clientCertificate: {enabled: true}}":                     "set its secretName or its issuerRef",
+		"upstream: {sharedWatches: {enabled: true, clusterRole: ''}}":        "clusterRole",
 		"monitoring: {serviceMonitor: {enabled: true}}":                      "monitoring.serviceMonitor.ca",
 		"tenants: {a: {namespaces: [a], members: [{source: s, user: 007}]}}": "user",
 		"tenants: {a: {namespaces: [a], members: [{source: s, expire: x}]}}": "expire",

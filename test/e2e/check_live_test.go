@@ -100,6 +100,44 @@ func TestCheckLiveWarnsOfAnAdministratorsCredentialAboutToExpire(t *testing.T) {
 	wantTexts(t, g.Run("check", "--live").OK(t), "can read every Secret", "expires soon")
 }
 
+func TestCheckLiveFollowsSharedWatchesFromAdviceToABinding(t *testing.T) {
+	t.Parallel()
+	tenant, role := testbed.Name("team"), testbed.Name("watcher")
+	var namespaces []string
+	for i := range 21 {
+		namespaces = append(namespaces, fmt.Sprint(tenant, "-", i))
+	}
+	g := bed.UnstartedGatehouse(t, testbed.GatehouseOptions{Documents: testbed.Tenant(tenant, "view", namespaces...)})
+	check := func() testbed.Result {
+		testbed.Check(t, bed.Cluster.SyncRBAC())
+		return g.Run("check", "--live")
+	}
+	// Every instance binds the same user, so this role starts with a resource that no other has.
+	setRole := func(moreRules string) {
+		const text = `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: %[1]s},
+  rules: [{apiGroups: [%[1]s.test], resources: [widgets], verbs: [watch]}%[2]s]}`
+		bed.Cluster.Kubectl.Input("---\n"+fmt.Sprintf(text, role, moreRules), "apply", "-f", "-").OK(t)
+	}
+	testbed.Check(t, g.Apply())
+	wantTexts(t, check().OK(t), "note  watches     the tenant "+tenant+" has 21 namespaces", "sharedWatches: {clusterRole: view}")
+
+	g.Options.Spec = fmt.Sprintf("{rbac: {instance: %s}, upstream: {sharedWatches: {clusterRole: %s}}}", g.Options.Instance, role)
+	testbed.Check(t, g.WriteConfig())
+	check().Fails(t, "FAIL  watches     the ClusterRole "+role, "is missing")
+	setRole("")
+	check().Fails(t, "FAIL  watches", "may not impersonate gatehouse:watcher", "gatehouse apply")
+
+	testbed.Check(t, g.Apply())
+	if healthy := check().OK(t); !strings.Contains(healthy, "ok    watches") || strings.Contains(healthy, "remedy") {
+		t.Errorf("once it is applied:\n%s", healthy)
+	}
+	setRole(`, {apiGroups: [""], resources: [secrets], resourceNames: [` + role + `], verbs: [get]}`)
+	wantTexts(t, check().OK(t), "warn  watches", "reaches Secrets")
+
+	bed.Cluster.Kubectl.Run("delete", "clusterrolebinding", g.Options.Instance+":watcher:clusterrole:"+role).OK(t)
+	check().Fails(t, "FAIL  watches     gatehouse:watcher is not bound", "gatehouse apply")
+}
+
 func TestExplainLiveReadsRolesAndScopesFromTheCluster(t *testing.T) {
 	t.Parallel()
 	name := testbed.Name("team")

@@ -161,6 +161,26 @@ func TestInitWithAnIssuerAdmitsItsGroup(t *testing.T) {
 	n.run(fmt.Sprintf(`kubectl --server https://%s/k8s --certificate-authority "my config/state/ca.crt" --token "$TOKEN" -n %s create configmap mine`, n.addr, n.name)).OK(t)
 }
 
+func TestInitSharesWatchesOnlyWhenAsked(t *testing.T) {
+	t.Parallel()
+	binding := func(n newcomer) testbed.Result {
+		return bed.Cluster.Kubectl.Run("get", "clusterrolebinding", n.name+":watcher:clusterrole:view")
+	}
+	plain := newNewcomer(t)
+	plain.init("").OK(t)
+	binding(plain).Fails(t, "NotFound")
+	again := plain.init("--shared-watches")
+	again.OK(t)
+	wantTexts(t, again.Stderr, "--shared-watches", "since the configuration exists")
+	binding(plain).Fails(t, "NotFound")
+
+	sharing := newNewcomer(t)
+	sharing.init("--shared-watches").OK(t)
+	binding(sharing).OK(t)
+	testbed.Check(t, bed.Cluster.SyncRBAC())
+	wantTexts(t, sharing.run("gatehouse check --live").OK(t), "ok    watches     gatehouse:watcher holds the ClusterRole view")
+}
+
 func TestInitWarnsOfAnIssuerThatItCannotVerify(t *testing.T) {
 	t.Parallel()
 	result := newNewcomer(t).init("--oidc-issuer " + bed.Provider.Issuer)

@@ -60,6 +60,12 @@ tls:
   aeadOnly: false
 
 upstream:
+  # Serve tenants' watches from cluster-wide ones, which cost less and resume on any
+  # replica. Gatehouse then holds this ClusterRole in every namespace. After
+  # changing this, run the `gatehouse apply` command that Helm prints.
+  sharedWatches:
+    enabled: false
+    clusterRole: view
   # Connect with a client certificate, in place of the ServiceAccount's token.
   clientCertificate:
     enabled: false

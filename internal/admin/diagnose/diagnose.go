@@ -29,6 +29,7 @@ type Level string
 // The levels.
 const (
 	OK      Level = "ok"
+	Note    Level = "note" // a recommendation
 	Warning Level = "warn"
 	Failure Level = "FAIL"
 )
@@ -76,6 +77,7 @@ func Live(ctx context.Context, cfg *config.Config, report func(Finding)) {
 		d.rbac(ctx, connection)
 		d.guards(ctx, connection)
 	}
+	d.recommendSharedWatches()
 	d.state(ctx)
 	d.servingCertificate()
 	for _, source := range d.spec.Sources {

@@ -20,7 +20,10 @@ import (
 	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 )
 
-const runApply = "run `gatehouse apply --kubeconfig ADMIN`"
+const (
+	runApply        = "run `gatehouse apply --kubeconfig ADMIN`"
+	aggregationHint = "aggregated roles get their rules from kube-controller-manager"
+)
 
 func (d doctor) rbac(ctx context.Context, connection *rest.Config) {
 	if err := d.checkRBAC(ctx, connection); apierrors.IsForbidden(err) {
@@ -49,8 +52,13 @@ func (d doctor) checkRBAC(ctx context.Context, connection *rest.Config) error {
 		return err
 	}
 	for _, name := range d.cfg.Policy.ClusterRoles() {
-		if len(roles[name]) == 0 {
-			d.failf("rbac", "create it, or correct its name; aggregated roles get their rules from kube-controller-manager", "the ClusterRole %s, which the configuration names, is missing or has no rules", name)
+		if len(roles[name]) == 0 && name != d.watcherRole() {
+			d.failf("rbac", "create it, or correct the profile; "+aggregationHint, "the ClusterRole %s, which a profile names, is missing or has no rules", name)
+		}
+	}
+	if role := d.watcherRole(); role != "" {
+		if err := d.checkWatcher(ctx, connection, client, roles[role]); err != nil {
+			return err
 		}
 	}
 	if len(differences) == 0 {
@@ -110,16 +118,26 @@ func (d doctor) tryBindings(ctx context.Context, connection *rest.Config, cluste
 
 func gives(ctx context.Context, connection *rest.Config, binding *rbacv1.RoleBinding, rule rbacv1.PolicyRule) (bool, error) {
 	group := binding.Subjects[0].Name
-	asTenant := rest.CopyConfig(connection)
-	asTenant.Impersonate = rest.ImpersonationConfig{UserName: rbacname.UserOfGrantGroup(group), Groups: []string{group}}
-	client, err := kube.ForConfig(asTenant)
-	if err != nil {
-		return false, err
-	}
-	question := authorizationv1.ResourceAttributes{Namespace: binding.Namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0]}
+	tenant := rest.ImpersonationConfig{UserName: rbacname.UserOfGrantGroup(group), Groups: []string{group}}
+	return allowedAs(ctx, connection, tenant, questionFor(rule, binding.Namespace))
+}
+
+// questionFor asks about the first thing that a rule for resources gives.
+func questionFor(rule rbacv1.PolicyRule, namespace string) authorizationv1.ResourceAttributes {
+	question := authorizationv1.ResourceAttributes{Namespace: namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0]}
 	question.Resource, question.Subresource, _ = strings.Cut(rule.Resources[0], "/")
 	if len(rule.ResourceNames) > 0 {
 		question.Name = rule.ResourceNames[0]
+	}
+	return question
+}
+
+func allowedAs(ctx context.Context, connection *rest.Config, who rest.ImpersonationConfig, question authorizationv1.ResourceAttributes) (bool, error) {
+	impersonating := rest.CopyConfig(connection)
+	impersonating.Impersonate = who
+	client, err := kube.ForConfig(impersonating)
+	if err != nil {
+		return false, err
 	}
 	return allowed(ctx, client, question)
 }

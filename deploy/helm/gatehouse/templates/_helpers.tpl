@@ -88,17 +88,24 @@ labels:
 {{- with $env }}{{ toYaml . }}{{ end -}}
 {{- end -}}
 
-{{/* The keys of the Gateway that a running Gatehouse does not reload. */}}
+{{/* Pods reload sharedWatches. A client certificate replaces them anyway, by its volume. */}}
+{{- define "gatehouse.upstream" -}}
+{{- if include "gatehouse.upstreamSecret" . }}
+kubeconfig: upstream.kubeconfig
+{{- end }}
+{{- if dig "sharedWatches" "enabled" false .Values.upstream }}
+sharedWatches:
+  clusterRole: {{ .Values.upstream.sharedWatches.clusterRole | default "view" | quote }}
+{{- end }}
+{{- end -}}
+
+{{/* The other keys of the Gateway that a running Gatehouse does not reload. */}}
 {{- define "gatehouse.fixedSpec" -}}
 listen: ":8443"
 adminListen: ":9090"
 publicURL: {{ include "gatehouse.url" . | quote }}
 state:
   namespace: {{ .Values.state.namespace | default .Release.Namespace | quote }}
-{{- if include "gatehouse.upstreamSecret" . }}
-upstream:
-  kubeconfig: upstream.kubeconfig
-{{- end }}
 tls:
 {{- if .Values.tls.aeadOnly }}
   aeadOnly: true
@@ -131,6 +138,10 @@ apiVersion: gatehouse.dev/v1
 kind: Gateway
 spec:
   {{- include "gatehouse.fixedSpec" . | nindent 2 }}
+  {{- with include "gatehouse.upstream" . }}
+  upstream:
+    {{- trim . | nindent 4 }}
+  {{- end }}
   rbac:
     instance: {{ $name | quote }}
     {{- with .Values.concurrencyShares }}
