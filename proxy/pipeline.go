@@ -34,7 +34,6 @@ type requestState struct {
 
 // ServeHTTP serves one request, and leaves its audit record whatever happens.
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	growStack(0)
 	s := p.begin(w, r)
 	panicked := true
 	defer func() { s.finish(panicked) }()
@@ -43,15 +42,6 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	s.response.deliver(s.body != nil)
 	panicked = false
-}
-
-// growStack makes a new goroutine's stack as large as a request needs, while
-// it is still shallow and so cheap to copy.
-//
-//go:noinline
-func growStack(i int) byte {
-	var room [5 << 10]byte
-	return room[i]
 }
 
 // serve is the whole path of a request. Each step either lets it go on, or
