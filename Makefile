@@ -30,6 +30,7 @@ test: test-unit test-e2e ## Run all tests with the race detector
 
 test-unit: ## Run the tests that need no cluster
 	CGO_ENABLED=1 go test -race $(TESTFLAGS) ./...
+	go test -run TestNoHistoryLosesAnEvent $(TESTFLAGS) ./proxy/internal/merge
 
 # -count=1, because the test cache cannot see the binary change.
 test-e2e: tools ## Run the end-to-end tests; TESTFLAGS='-run Name -v' picks some

@@ -8,6 +8,7 @@ import (
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/share"
+	"gatehouse.dev/gatehouse/proxy/internal/feed"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -21,6 +22,7 @@ type resources struct {
 	// that no tenant is charged for.
 	bodies, answers share.Pool
 	pressure        *pressure
+	feeds           *feed.Hub
 }
 
 // account is what one request has taken of the resources, until release.
@@ -89,7 +91,7 @@ func (a *account) charge(d *decision, maxBodyBytes int64) (full *authz.Grant, er
 		a.holder.Group = a.caller.String()
 	}
 	for _, part := range parts {
-		if err := a.chargeTenant(part.grant, part.slices); err != nil {
+		if err := a.chargeTenant(part.grant); err != nil {
 			return part.grant, err
 		}
 	}
@@ -121,7 +123,7 @@ func slicesByTenant(all []authz.Slice) (parts []tenantSlices) {
 	return parts
 }
 
-func (a *account) chargeTenant(grant *authz.Grant, sliceCount int64) error {
+func (a *account) chargeTenant(grant *authz.Grant) error {
 	u, limits := a.shared.tenants.of(grant), grant.Limits()
 	if err := a.shared.pressure.admit(u, a.caller); err != nil {
 		return err
@@ -137,13 +139,40 @@ func (a *account) chargeTenant(grant *authz.Grant, sliceCount int64) error {
 		}
 		return nil
 	}
-	// A merged watch holds a stream to the apiserver for each slice.
-	a.charges = append(a.charges, charge{u, sliceCount})
-	streams := u.streams.Add(sliceCount)
-	if streams > int64(limits.Streams) {
-		return u.refuse("its limit of %d open streams", limits.Streams, "streams")
+	a.charges = append(a.charges, charge{u, 1})
+	open := u.streams.Add(1)
+	if open <= int64(limits.Streams) {
+		return nil
 	}
-	return nil
+	a.shared.feeds.CloseUnread(u.tenant)
+	return u.checkStreams(u.streams.Load(), limits)
+}
+
+// chargeFeed counts a feed's upstream watches against the tenants that open it.
+// The client that opens it has paid for one in each already.
+func (r *resources) chargeFeed(slices []authz.Slice, shared bool) (release func(), err error) {
+	var charges []charge
+	release = func() {
+		for _, c := range charges {
+			c.usage.streams.Add(-c.amount)
+		}
+	}
+	for i, part := range slicesByTenant(slices) {
+		c := charge{r.tenants.of(part.grant), part.slices - 1}
+		if shared {
+			c.amount = 0
+		}
+		if i == 0 {
+			c.amount = max(c.amount, 1) // a feed outlives its client, so none is free
+		}
+		charges = append(charges, c)
+		open := c.usage.streams.Add(c.amount)
+		if err := c.usage.checkStreams(open, part.grant.Limits()); err != nil {
+			release()
+			return nil, err
+		}
+	}
+	return release, nil
 }
 
 // chargeLongRecord counts a request with a long URL as several, so that a

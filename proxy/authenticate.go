@@ -13,12 +13,7 @@ import (
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
-const (
-	subprotocolHeader = "Sec-Websocket-Protocol"
-	// tokenSubprotocol is how a browser, which cannot set headers on a
-	// WebSocket, sends a bearer token.
-	tokenSubprotocol = "base64url.bearer.authorization.k8s.io."
-)
+const subprotocolHeader = "Sec-Websocket-Protocol"
 
 // caller is a verified identity.
 type caller struct {
@@ -113,7 +108,7 @@ func credentialsOf(req *request) (*http.Request, *authn.Error) {
 
 func splitSubprotocols(lines []string) (others, tokens []string) {
 	for _, offered := range wire.Tokens(lines) {
-		if token, ok := strings.CutPrefix(offered, tokenSubprotocol); ok {
+		if token, ok := strings.CutPrefix(offered, wire.BearerSubprotocol); ok {
 			tokens = append(tokens, token)
 		} else {
 			others = append(others, offered)

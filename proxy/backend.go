@@ -1,12 +1,25 @@
 package proxy
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
 	"net/http"
+	"net/url"
+	"sync"
 
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/proxy/internal/barrier"
 	"gatehouse.dev/gatehouse/proxy/internal/checked"
 	"gatehouse.dev/gatehouse/proxy/internal/merge"
+	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
+
+// feedCaller stands in the apiserver's audit log where a caller's name would,
+// for the calls that serve many callers.
+const feedCaller = authz.ReservedPrefix + "feed"
 
 // backend holds all that belongs to one cluster. A request reaches it through
 // its sender.
@@ -17,13 +30,78 @@ type backend struct {
 	transport impersonatingOnly
 	ownUser   ownUser
 	localAPIs checked.LocalAPIs
-	positions *merge.Memory
+	// merger has the feeds and the barriers.
+	merger *merge.Merger
 }
 
-func newBackend(transport http.RoundTripper) (*backend, error) {
+// newBackend needs endStreams to return once no watch is served by an earlier policy.
+func newBackend(transport http.RoundTripper, state State, logger *slog.Logger, endStreams func()) (*backend, error) {
 	c, err := cluster.New(transport)
 	if err != nil {
 		return nil, err
 	}
-	return &backend{cluster: c, transport: impersonatingOnly{transport}, positions: merge.NewMemory()}, nil
+	book := barrier.New(barrier.Options{Store: state, Revision: c.Revision, EndStreams: endStreams, Logger: logger})
+	return &backend{cluster: c, transport: impersonatingOnly{transport}, merger: merge.New(book)}, nil
+}
+
+// run keeps the feeds and the barriers until ctx ends.
+func (b *backend) run(ctx context.Context) {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	tasks.Go(func() { b.merger.Run(ctx) })
+	b.merger.Book.Run(ctx)
+}
+
+// lasting returns the wire.Sender for feeds and their reviews, which outlive the
+// request and take nothing from it but the identity. A call without a grant is
+// the watcher's.
+func (s *sender) lasting() wire.Sender {
+	b, caller, impersonated := s.backend, s.caller, s.impersonated.Load()
+	return func(ctx context.Context, call wire.Call) (*http.Response, error) {
+		as, onBehalfOf := authz.Upstream{User: authz.WatcherUser}, feedCaller
+		if call.As != nil {
+			as = call.As.Upstream(caller)
+		}
+		if call.As != nil && call.As.Passthrough() {
+			onBehalfOf = caller.String() // such a feed has one reader
+			if impersonated != nil {
+				as = *impersonated
+			}
+		}
+		return b.send(ctx, call, as, onBehalfOf)
+	}
+}
+
+func (b *backend) send(ctx context.Context, call wire.Call, as authz.Upstream, onBehalfOf string) (*http.Response, error) {
+	header := http.Header{userHeader: {as.User}, callerHeader: {onBehalfOf}, "User-Agent": {"gatehouse-feed"}, "Accept": {call.Accept}}
+	if len(as.Groups) > 0 {
+		header[groupHeader] = as.Groups
+	}
+	if call.ContentType != "" {
+		header.Set("Content-Type", call.ContentType)
+	}
+	response, err := b.transport.RoundTrip(newRequest(ctx, call.Method, &url.URL{Path: call.Path, RawQuery: call.Query.Encode()}, header, call.Body))
+	if err != nil {
+		return nil, errUnreachable(err)
+	}
+	code := response.StatusCode
+	if code == http.StatusUnauthorized {
+		response.Body.Close()
+		return nil, errOwnCredential()
+	}
+	if code < http.StatusOK || code/100 == 3 {
+		response.Body.Close()
+		return nil, wire.Unreadable(fmt.Errorf("it answered a watch or a review with %d", code))
+	}
+	return response, nil
+}
+
+func errUnreachable(cause error) *wire.Refusal {
+	return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot reach the apiserver; try again").Because(cause).Retryable()
+}
+
+// errOwnCredential stands for a 401, which would make the client throw away a good credential.
+func errOwnCredential() *wire.Refusal {
+	return wire.Refuse(http.StatusServiceUnavailable, "the apiserver does not accept Gatehouse's own credential; tell its operator").
+		Because(errors.New("the upstream credential got 401; `gatehouse check --live` says why"))
 }

@@ -25,6 +25,7 @@ var copyBuffers = sync.Pool{New: func() any { return new([copyBufferBytes]byte) 
 // responder is the last stage: it answers a request that has been allowed,
 // charged and recorded, by one of forward, narrow and check.
 type responder struct {
+	proxy    *Proxy
 	request  *request
 	body     []byte
 	decision *decision

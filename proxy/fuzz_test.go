@@ -116,7 +116,7 @@ func FuzzNoHeaderChangesTheIdentity(f *testing.F) {
 		"Impersonate-User: root", "impersonate-group: system:masters\r\nImpersonate_Uid: 1", "Impersonate-Extra-gatehouse.dev%2Fuser: corp:bob",
 		"Connection: Impersonate-User, Impersonate-Group, Audit-Id", "X-Remote-User: root\r\nX-Real-Ip: 127.0.0.9\r\nAudit-ID: mine",
 		"Authorization: Bearer secret\r\nProxy-Authorization: secret\r\nX-Forwarded-For: 127.0.0.9",
-		"Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Protocol: v5.channel.k8s.io, " + tokenSubprotocol + "c2VjcmV0",
+		"Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Protocol: v5.channel.k8s.io, " + wire.BearerSubprotocol + "c2VjcmV0",
 	} {
 		f.Add(headers, true)
 		f.Add(headers, false)

@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
@@ -103,12 +106,22 @@ func TestOneCallersBodiesLeaveRoomForOthers(t *testing.T) {
 	}
 }
 
+// protobufPage returns a list of that many MiB.
+func protobufPage(t *testing.T, mebibytes int) string {
+	item := metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: strings.Repeat("x", 1<<20)}}
+	page, err := wire.EncodeProtobuf(metav1.TypeMeta{}, &metav1.PartialObjectMetadataList{Items: slices.Repeat([]metav1.PartialObjectMetadata{item}, mebibytes)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(page)
+}
+
 func TestMergedProtobufListsShareTheMemoryForBodies(t *testing.T) {
 	withRig(t, func(r *rig) {
 		both := tenant("a", "alice")
 		both.Spec.Namespaces = []string{"a", "c"}
 		r.configure(both)
-		page := strings.Repeat("x", 30<<20)
+		page := protobufPage(r.T, 30)
 		r.answer = func(req *http.Request) (*http.Response, error) {
 			if req.Header.Get("Accept") == wire.JSON {
 				return respond(http.StatusOK, `{"metadata":{"resourceVersion":"1"},"items":[]}`), nil
@@ -132,7 +145,7 @@ func TestMergedProtobufListsShareTheMemoryForBodies(t *testing.T) {
 		}
 		r.want(second, http.StatusTooManyRequests, "bodies")
 
-		page = page[:4<<20-1]
+		page = protobufPage(r.T, 3)
 		for range 8 {
 			if c := list(wire.Protobuf + "," + wire.JSON); !c.open() {
 				r.want(c, http.StatusOK, `"items"`)

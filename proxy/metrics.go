@@ -8,17 +8,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"gatehouse.dev/gatehouse/internal/audit"
+	"gatehouse.dev/gatehouse/proxy/internal/feed"
 )
 
 // metrics have only labels that the configuration bounds, never a caller's text.
 type metrics struct {
-	requests     *prometheus.CounterVec
-	authFailures *prometheus.CounterVec
-	addedLatency prometheus.Histogram
-	streams      *prometheus.GaugeVec
+	requests      *prometheus.CounterVec
+	authFailures  *prometheus.CounterVec
+	addedLatency  prometheus.Histogram
+	streams       *prometheus.GaugeVec
+	gone, leftOut *prometheus.CounterVec
 }
 
-func newMetrics(registry prometheus.Registerer, log *audit.Log, memory *pressure) (*metrics, error) {
+func newMetrics(registry prometheus.Registerer, log *audit.Log, shared *resources) (*metrics, error) {
 	m := &metrics{
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "gatehouse_requests_total", Help: "Requests by tenant and outcome. The tenant is empty until one is chosen.",
@@ -33,12 +35,19 @@ func newMetrics(registry prometheus.Registerer, log *audit.Log, memory *pressure
 		streams: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "gatehouse_open_streams", Help: "Open watches, logs, execs, attaches, port-forwards and proxies.",
 		}, []string{"kind"}),
+		gone: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "gatehouse_gone_total", Help: "Lists and watches that Gatehouse answered with 410, by reason.",
+		}, []string{"reason"}),
+		leftOut: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "gatehouse_namespaces_left_out_total", Help: "Namespaces that a list or a watch went without, because the apiserver refuses them.",
+		}, []string{"tenant"}),
 	}
 	if registry == nil {
 		return m, nil
 	}
 	return m, errors.Join(
 		registry.Register(m.requests), registry.Register(m.authFailures), registry.Register(m.addedLatency), registry.Register(m.streams),
+		registry.Register(m.gone), registry.Register(m.leftOut), registerFeeds(registry, shared.feeds, true), registerFeeds(registry, shared.feeds, false),
 		registry.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "gatehouse_audit_backlog_bytes", Help: "Audit records that have not been written yet.",
 		}, func() float64 { return float64(log.Backlog()) })),
@@ -50,7 +59,25 @@ func newMetrics(registry prometheus.Registerer, log *audit.Log, memory *pressure
 		}, func() float64 { return float64(log.Counted()) })),
 		registry.Register(prometheus.NewCounterFunc(prometheus.CounterOpts{
 			Name: "gatehouse_memory_short_seconds_total", Help: "Time for which memory was short, so that the tenants with the most were refused.",
-		}, func() float64 { return time.Duration(memory.shortFor.Load()).Seconds() })),
+		}, func() float64 { return time.Duration(shared.pressure.shortFor.Load()).Seconds() })),
+	)
+}
+
+func registerFeeds(registry prometheus.Registerer, hub *feed.Hub, shared bool) error {
+	source := prometheus.Labels{"source": sourceLabel(shared)}
+	return errors.Join(
+		registry.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "gatehouse_feeds", Help: "Open feeds, each of which serves all the merged watches of one query.", ConstLabels: source,
+		}, func() float64 {
+			feeds, _ := hub.Count(shared)
+			return float64(feeds)
+		})),
+		registry.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "gatehouse_upstream_watches", Help: "Watches that the feeds hold at the apiserver.", ConstLabels: source,
+		}, func() float64 {
+			_, watches := hub.Count(shared)
+			return float64(watches)
+		})),
 	)
 }
 
@@ -77,6 +104,7 @@ func outcome(r *audit.Record) string {
 
 func (m *metrics) forget(tenants []string) {
 	for _, tenant := range tenants {
+		m.leftOut.DeleteLabelValues(tenant)
 		for _, outcome := range []string{"served", "unauthenticated", "forbidden", "limited", "unavailable", "refused"} {
 			m.requests.DeleteLabelValues(tenant, outcome)
 		}

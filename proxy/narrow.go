@@ -2,50 +2,121 @@ package proxy
 
 import (
 	"context"
-	"net/http"
+	"errors"
 	"net/url"
 	"strconv"
+	"time"
 
+	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/proxy/internal/events"
 	"gatehouse.dev/gatehouse/proxy/internal/merge"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
 // narrow serves a collection of which the caller may have only some slices.
 func (r *responder) narrow(ctx context.Context) error {
-	read, err := narrowedRead(r.sender, r.decision, r.account, r.settings.ContinueKey)
+	req, merger := r.request, r.sender.backend.merger
+	query, err := wire.Canonical(&req.Request, req.in.URL.Query())
 	if err != nil {
 		return err
 	}
-	r.record.Annotate("gatehouse.dev/slices", strconv.Itoa(len(read.Slices)))
-	watch := r.request.isWatch()
-	switch {
-	case r.request.Verb == "deletecollection":
-		return r.sender.checkedRequest(r.checks, r.body).DeleteCollection(ctx, r.w, read.Slices, read.Query)
-	case watch && r.request.upgrade == "":
-		return r.sender.backend.positions.Watch(ctx, r.w, read)
-	case len(read.Slices) == 1:
-		call, err := r.sender.backend.positions.Single(read)
-		if err != nil {
-			return err
-		}
-		return r.forward(ctx, r.decision.Grant(), &url.URL{Path: call.Path, RawQuery: call.Query.Encode()})
-	case watch:
-		return wire.Refuse(http.StatusBadRequest, "a watch across several namespaces or names cannot be merged over WebSocket; watch over HTTP, or one namespace at a time")
+	slices := r.decision.Slices
+	r.record.Annotate("gatehouse.dev/slices", strconv.Itoa(len(slices)))
+	if req.Verb == "deletecollection" {
+		return r.sender.checkedRequest(r.checks, r.body).DeleteCollection(ctx, r.w, slices, query)
 	}
-	return r.sender.backend.positions.List(ctx, r.w, read)
+
+	read := r.narrowedRead(query)
+	switch {
+	case req.isWatch():
+		r.record.Annotate("gatehouse.dev/source", sourceLabel(read.UsesSharedFeed()))
+		err = merger.Watch(ctx, r.w, read)
+	case len(slices) == 1:
+		call := wire.SliceCall(&req.Request, &slices[0], query, "")
+		target := &url.URL{Path: call.Path, RawQuery: call.Query.Encode()}
+		err = merger.Forward(ctx, read, func() error { return r.forward(ctx, r.decision.Grant(), target) })
+	default:
+		err = merger.List(ctx, r.w, read)
+	}
+	return r.finishRead(ctx, err)
 }
 
-func narrowedRead(sender *sender, d *decision, account *account, continueKey []byte) (*merge.Read, error) {
-	req := sender.request
-	query, err := wire.Canonical(&req.Request, req.in.URL.Query())
-	heldBefore := account.held.Load()
+// forwardRead serves a list or a watch that needs no narrowing. It may have needed some before.
+func (r *responder) forwardRead(ctx context.Context) error {
+	read := r.read(r.request.in.URL.Query())
+	err := r.sender.backend.merger.Forward(ctx, read, func() error { return r.forward(ctx, r.decision.Grant(), &r.request.url) })
+	if r.w.started() {
+		return err
+	}
+	return r.finishRead(ctx, err)
+}
+
+// finishRead records a 410, and sends it unless a merged watch has.
+func (r *responder) finishRead(ctx context.Context, err error) error {
+	if errors.Is(err, merge.ErrAnswered) {
+		return nil
+	}
+	gone, isGone := errors.AsType[*events.Gone](err)
+	if !isGone {
+		return err
+	}
+	r.record.Annotate("gatehouse.dev/gone", gone.Reason)
+	r.metrics.gone.WithLabelValues(gone.Reason).Inc()
+	if !r.request.isWatch() {
+		return gone.Refusal()
+	}
+	if !r.w.started() {
+		_ = merge.Expire(ctx, r.w, r.request.in, gone) // a client that has left gets it when it resumes
+	}
+	return nil
+}
+
+func (r *responder) read(query url.Values) *merge.Read {
+	req := &r.request.Request
 	read := &merge.Read{
-		Send: sender.send, Request: &req.Request, Slices: d.Slices, Query: query, Header: req.in.Header,
-		Caller: sender.caller.String(), Key: continueKey,
-		Payer: account.payer(), Hold: account.holding, Release: func() { account.keepOnly(heldBefore) },
+		In: r.request.in, Request: req, Query: query, Grant: r.decision.Grant(), Send: r.sender.send,
+		ViewKeys: r.settings.Policy.ViewKeys(r.sender.caller, *req, r.record.Received),
 	}
-	if len(sender.addresses) > 0 {
-		read.Address = sender.addresses[0]
+	if r.stream != nil {
+		read.End = r.stream.endRead
 	}
-	return read, err
+	return read
+}
+
+func (r *responder) narrowedRead(query url.Values) *merge.Read {
+	read, account, heldBefore := r.read(query), r.account, r.account.held.Load()
+	read.Slices, read.StillGranted = r.decision.Slices, r.stillGranted
+	read.Shared = r.isShared()
+	read.HasReplicas = r.proxy.hasUnknownReplicas(r.settings)
+	read.Caller, read.Key = r.sender.caller.String(), r.settings.ContinueKey
+	read.Lasting, read.Identity = r.sender.lasting(), r.sender.identityOf
+	read.Payer, read.Hold, read.Release = account.payer(), account.holding, func() { account.keepOnly(heldBefore) }
+	read.ChargeFeed, read.LeftOut = account.shared.chargeFeed, r.noteLeftOut
+	return read
+}
+
+func (r *responder) isShared() bool { return r.stream != nil && r.stream.shared }
+
+// stillGranted reports whether the policy in force gives the request the same slices and source.
+func (r *responder) stillGranted() bool {
+	policy, now := r.proxy.publisher.snapshot().Policy, time.Now()
+	if policy == r.settings.Policy && !hasPassed(r.decision.Until, now) {
+		return true
+	}
+	d := policy.DecideWithout(r.sender.caller, r.request.Request, now, inTenants(r.decision.refusedTenants))
+	return merge.SameSlices(d.Slices, r.decision.Slices) && policy.SharesWatch(&r.request.Request, &d) == r.isShared()
+}
+
+func (r *responder) noteLeftOut(slices []authz.Slice) {
+	r.record.Annotate("gatehouse.dev/left-out", strconv.Itoa(len(slices)))
+	for _, part := range slicesByTenant(slices) {
+		r.metrics.leftOut.WithLabelValues(part.grant.Tenant()).Add(float64(part.slices))
+	}
+}
+
+func sourceLabel(shared bool) string {
+	if shared {
+		return "shared"
+	}
+	return "namespaces"
 }

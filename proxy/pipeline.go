@@ -113,6 +113,8 @@ func (s *requestState) serve() error {
 
 	r := s.responder()
 	switch {
+	case s.decision.Unconditional() && (req.Verb == "list" || req.isWatch()):
+		return r.forwardRead(s.ctx)
 	case s.decision.Unconditional():
 		return r.forward(s.ctx, s.decision.Grant(), &req.url)
 	case len(s.decision.Slices) > 0:
@@ -202,7 +204,7 @@ func (s *requestState) decideAgain() error {
 func (s *requestState) openStream() {
 	s.stream = &stream{
 		proxy: s.proxy, request: &s.request, caller: s.caller, decision: &s.decision,
-		sender: &s.sender, client: s.response.ResponseWriter, account: &s.account,
+		sender: &s.sender, client: s.response.ResponseWriter,
 	}
 	s.ctx = s.stream.open(s.ctx, s.snapshot, s.epoch)
 	s.response.isStream = true
@@ -218,7 +220,7 @@ func (s *requestState) decider() *decider {
 
 func (s *requestState) responder() *responder {
 	return &responder{
-		request: &s.request, body: s.body, decision: &s.decision, stream: s.stream, settings: &s.snapshot.Settings,
+		proxy: s.proxy, request: &s.request, body: s.body, decision: &s.decision, stream: s.stream, settings: &s.snapshot.Settings,
 		sender: &s.sender, w: &s.response, account: &s.account, record: &s.record,
 		checks: &s.proxy.checks, metrics: s.proxy.metrics,
 	}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -37,6 +38,18 @@ type Options struct {
 	// Routes, if set, serves /.well-known/gatehouse and /gatehouse/v1/. It does
 	// its own authentication.
 	Routes http.Handler
+	// State, if set, is shared with the replicas and outlasts a restart. Without it,
+	// only this process knows that a client's grants have changed since it listed.
+	State State
+}
+
+// State keeps small values for every replica. Watch calls changed with what List
+// would return, at the start and after each change, until ctx ends.
+type State interface {
+	Put(ctx context.Context, key string, value []byte) error
+	Delete(ctx context.Context, key string) error
+	List(ctx context.Context, prefix string) (map[string][]byte, error)
+	Watch(ctx context.Context, prefix string, changed func(map[string][]byte, error))
 }
 
 // Settings are what a reload can change.
@@ -73,6 +86,7 @@ type Proxy struct {
 	quotas      quotas
 	metrics     *metrics
 	continueKey []byte
+	hasState    bool
 
 	resources resources
 	checks    checked.Shared
@@ -84,14 +98,9 @@ func New(options Options) (*Proxy, error) {
 	if options.Transport == nil || options.Audit == nil {
 		return nil, errors.New("a proxy needs a Transport and an Audit writer")
 	}
-	backend, err := newBackend(options.Transport)
-	if err != nil {
-		return nil, err
-	}
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	p := &Proxy{
-		backend:     backend,
-		publisher:   newPublisher(backend.cluster),
+		hasState:    options.State != nil,
 		routes:      options.Routes,
 		logger:      logger,
 		refusalLog:  refusalLog{logger, rate.NewLimiter(10, 100)},
@@ -101,7 +110,13 @@ func New(options Options) (*Proxy, error) {
 		resources:   resources{pressure: newPressure()},
 		streams:     newStreamSet(),
 	}
-	p.metrics, err = newMetrics(options.Metrics, p.audit, p.resources.pressure)
+	var err error
+	p.backend, err = newBackend(options.Transport, options.State, logger, p.endOutdatedWatches)
+	if err != nil {
+		return nil, err
+	}
+	p.publisher, p.resources.feeds = newPublisher(p.backend.cluster, p.backend.merger.Book), p.backend.merger.Feeds
+	p.metrics, err = newMetrics(options.Metrics, p.audit, &p.resources)
 	if err != nil {
 		return nil, fmt.Errorf("register the proxy's metrics: %w", err)
 	}
@@ -136,6 +151,21 @@ func (p *Proxy) Recheck() {
 	p.streams.credentialsChanged()
 }
 
+// endOutdatedWatches returns once no watch is served by an earlier policy.
+func (p *Proxy) endOutdatedWatches() {
+	p.publisher.awaitPublished()
+	for _, s := range p.streams.list() {
+		if s.request.isWatch() {
+			s.checkGrant()
+		}
+	}
+}
+
+// hasUnknownReplicas reports whether other processes share the key, but no state that would show them.
+func (p *Proxy) hasUnknownReplicas(settings *Settings) bool {
+	return !p.hasState && !bytes.Equal(settings.ContinueKey, p.continueKey)
+}
+
 // Ready reports whether requests can be judged. Once true it stays true.
 func (p *Proxy) Ready() bool { return p.publisher.snapshot().complete }
 
@@ -146,6 +176,7 @@ func (p *Proxy) Run(ctx context.Context) error {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	tasks.Go(func() { p.publisher.run(ctx, p.logger, p.streams.grantsChanged) })
+	tasks.Go(func() { p.backend.run(ctx) })
 	// Credentials have a loop of their own, as verifying one may wait on the network.
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.grants, p.affectedStreams, (*stream).checkGrant) })
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.credentials, p.streams.list, (*stream).checkCredential) })

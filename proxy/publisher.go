@@ -11,6 +11,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/ration"
+	"gatehouse.dev/gatehouse/proxy/internal/barrier"
 )
 
 // snapshot is everything that one request is judged by: the settings, with a
@@ -28,14 +29,15 @@ type snapshot struct {
 // It alone makes snapshots.
 type publisher struct {
 	cluster *cluster.Cluster
+	book    *barrier.Book
 	current atomic.Pointer[snapshot]
 	// mu keeps a snapshot made from older inputs from replacing a newer one.
 	mu sync.Mutex
 }
 
 // newPublisher starts with a snapshot that admits nobody.
-func newPublisher(cluster *cluster.Cluster) *publisher {
-	p := &publisher{cluster: cluster}
+func newPublisher(cluster *cluster.Cluster, book *barrier.Book) *publisher {
+	p := &publisher{cluster: cluster, book: book}
 	p.current.Store(&snapshot{Settings: Settings{Authenticator: authn.Chain{}, BodyTimeout: defaults.BodyTimeout}})
 	return p
 }
@@ -46,7 +48,7 @@ func (p *publisher) snapshot() *snapshot { return p.current.Load() }
 func (p *publisher) configure(settings Settings) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.current.Store(p.join(settings))
+	p.publish(p.join(settings))
 }
 
 // run follows the cluster's facts until ctx ends. It calls published after each
@@ -72,8 +74,22 @@ func (p *publisher) refresh() bool {
 	if previous.complete && next.Policy == previous.Policy {
 		return false
 	}
-	p.current.Store(next)
+	p.publish(next)
 	return true
+}
+
+// publish tells the barriers first, so that no watch resumes under the new policy unchecked.
+func (p *publisher) publish(next *snapshot) {
+	if next.complete {
+		p.book.SetViews(next.Policy.Views)
+	}
+	p.current.Store(next)
+}
+
+// awaitPublished returns once a snapshot that is being published is in force.
+func (p *publisher) awaitPublished() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 }
 
 func (p *publisher) join(settings Settings) *snapshot {

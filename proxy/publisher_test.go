@@ -13,6 +13,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/proxy/internal/barrier"
 	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 )
 
@@ -31,7 +32,7 @@ func (e roleEvents) RoundTrip(req *http.Request) (*http.Response, error) {
 func TestOnlyAChangeToARoleInUseIsPublished(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		body, events := io.Pipe()
-		p := newPublisher(authtest.Must(cluster.New(roleEvents{body})))
+		p := newPublisher(authtest.Must(cluster.New(roleEvents{body})), barrier.New(barrier.Options{}))
 		policy := authtest.Must(authz.Compile(authz.Documents{Tenants: []authz.Tenant{tenant("a", "alice")}}))
 		p.configure(Settings{Policy: policy})
 		if p.snapshot().complete {

@@ -109,11 +109,13 @@ func (r *rig) RoundTrip(req *http.Request) (*http.Response, error) {
 	case own && req.URL.Query().Has("watch"):
 		return idle(req)
 	case own && strings.HasSuffix(req.URL.Path, "/clusterroles"):
-		return respond(http.StatusOK, `{"items":[{"metadata":{"name":"cluster-admin"},"rules":[{"apiGroups":["*"],"resources":["*"],"verbs":["*"]}]}]}`), nil
+		return respond(http.StatusOK, `{"metadata":{"resourceVersion":"1"},"items":[{"metadata":{"name":"cluster-admin"},"rules":[{"apiGroups":["*"],"resources":["*"],"verbs":["*"]}]}]}`), nil
 	case own && req.URL.Path == "/api/v1":
 		return respond(http.StatusOK, `{"resources":[{"name":"pods","namespaced":true},{"name":"nodes"}]}`), nil
 	case own:
 		return respond(http.StatusNotFound, ""), nil
+	case req.Method == http.MethodPost && req.Header.Get(callerHeader) == feedCaller:
+		return respond(http.StatusCreated, `{"status":{"allowed":true}}`), nil
 	}
 	var answer func(*http.Request) (*http.Response, error)
 	r.locked(func() { r.forwarded, answer = append(r.forwarded, req), r.answer })

@@ -3,7 +3,6 @@ package proxy
 import (
 	"bytes"
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"net/netip"
@@ -91,9 +90,7 @@ func (s *sender) roundTrip(r *http.Request) (*http.Response, error) {
 	agreedProtocol := s.request.upgrade != "" && strings.EqualFold(response.Header.Get("Upgrade"), s.request.upgrade)
 	switch {
 	case code == http.StatusUnauthorized && !s.request.proxies():
-		// Relayed, this would make the client throw away a good credential.
-		refusal = wire.Refuse(http.StatusServiceUnavailable, "the apiserver does not accept Gatehouse's own credential; tell its operator").
-			Because(errors.New("the upstream credential got 401; `gatehouse check --live` says why"))
+		refusal = errOwnCredential()
 	case code == http.StatusSwitchingProtocols && !agreedProtocol:
 		refusal = wire.Refuse(http.StatusBadGateway, "the apiserver switched to a protocol that was not asked for")
 	case code/100 == 3 && response.Header["Location"] != nil && !s.keepRedirectLocal(response):
@@ -113,7 +110,7 @@ func (s *sender) unreachable(r *http.Request, cause error) error {
 	// An earlier call for the same request may have landed before this one failed.
 	partOfWrite := s.request.Verb == "deletecollection" || (isGet && s.request.in.Method != http.MethodGet)
 	if harmless && !partOfWrite {
-		return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse cannot reach the apiserver; try again").Because(cause).Retryable()
+		return errUnreachable(cause)
 	}
 	return wire.Refuse(http.StatusServiceUnavailable, "the connection to the apiserver failed, so the request may or may not have taken effect; check before sending it again").Because(cause)
 }

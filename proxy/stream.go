@@ -19,8 +19,9 @@ type stream struct {
 	caller  caller
 	// decision is the one that opened the stream.
 	decision *decision
-	sender   *sender
-	account  *account
+	// shared says that the watch may read the cluster-wide feed.
+	shared bool
+	sender *sender
 	// client is the server's own writer, for its deadlines.
 	client http.ResponseWriter
 
@@ -52,6 +53,7 @@ func (s *stream) open(ctx context.Context, decidedBy *snapshot, epoch uint64) co
 	if !s.request.isWatch() {
 		s.parent = s.sender.checkedRequest(&s.proxy.checks, nil)
 	}
+	s.shared = decidedBy.Policy.SharesWatch(&s.request.Request, &s.decision.Decision)
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	s.proxy.streams.add(s)
 	s.proxy.metrics.streams.WithLabelValues(s.kind()).Inc()

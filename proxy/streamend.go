@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"gatehouse.dev/gatehouse/proxy/internal/events"
 	"gatehouse.dev/gatehouse/proxy/internal/merge"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -30,7 +31,7 @@ type ending struct {
 	// code and remedy are for a person, and may be unset.
 	code   int
 	remedy string
-	// cause is merge.ErrSlicesChanged if the client has to list again.
+	// cause is an *events.Gone if the client has to list again.
 	cause error
 }
 
@@ -54,18 +55,16 @@ func grantsChanged() *ending {
 	return &ending{reason: "grants changed", code: http.StatusGone, remedy: runAgain, cause: merge.ErrSlicesChanged}
 }
 
+// endRead ends a watch for a reason that its feed or a barrier has found.
+func (s *stream) endRead(why error) {
+	s.end(&ending{reason: why.Error(), remedy: runAgain, cause: why})
+}
+
 func (s *stream) end(why *ending) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed || s.ctx.Err() != nil {
 		return
-	}
-	// The client may be gone before it can be told, or be on a stream that
-	// cannot tell it, and must not resume with the objects that it has.
-	if errors.Is(why, merge.ErrSlicesChanged) {
-		if read, err := narrowedRead(s.sender, s.decision, s.account, nil); err == nil {
-			s.sender.backend.positions.Forget(read)
-		}
 	}
 	s.cancel(why)
 	// A client that has stopped reading must not keep the handler waiting.
@@ -86,7 +85,8 @@ func (w *response) tellWhy(ended *ending, d *decision) {
 	// The header holds the program's name, which may be another's, and its command.
 	_, command, _ := strings.Cut(w.request.in.Header.Get("Kubectl-Command"), " ")
 	isJSON := wire.MediaType(w.Header().Get("Content-Type")) == wire.JSON
-	hasBeenTold := len(d.Slices) > 0 && errors.Is(ended, merge.ErrSlicesChanged)
+	_, isGone := errors.AsType[*events.Gone](ended)
+	hasBeenTold := len(d.Slices) > 0 && isGone
 	switch {
 	case w.request.Subresource == "log" && command == "logs":
 		_, _ = fmt.Fprintf(w, "\n%s\n", ended.notice("log"))

@@ -87,6 +87,8 @@ func (s *stream) judge(current *snapshot, d *authz.Decision, now time.Time) *end
 		return ended
 	case !merge.SameSlices(was.Slices, d.Slices):
 		return grantsChanged()
+	case s.shared != current.Policy.SharesWatch(&s.request.Request, d):
+		return grantsChanged() // one source cannot resume from what the other has sent
 	case len(d.Slices) > 0:
 		return s.judgeSlices(d)
 	case runsAs == nil:

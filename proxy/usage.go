@@ -84,6 +84,13 @@ func (u *usage) takeRequest(limits authz.Limits) error {
 	return u.refuse("its limit of %d requests a second", limits.RequestsPerSecond, "requestsPerSecond")
 }
 
+func (u *usage) checkStreams(open int64, limits authz.Limits) error {
+	if open > int64(limits.Streams) {
+		return u.refuse("its limit of %d open streams", limits.Streams, "streams")
+	}
+	return nil
+}
+
 func (u *usage) takeLookup() error {
 	if u.lookups.Allow() {
 		return nil

@@ -117,7 +117,7 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 	})
 	s.endpoints = endpoints.New(s.sources, s.Logger, s.metrics.registry)
 	s.proxy, err = proxy.New(proxy.Options{
-		Transport: s.backend.refusals, Audit: auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.endpoints,
+		Transport: s.backend.refusals, Audit: auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.endpoints, State: s.store,
 	})
 	return err
 }

@@ -99,7 +99,7 @@ service:
   type: ClusterIP
   port: 443
   annotations: {}
-  # A watch across namespaces resumes without a new list only on the replica that served it.
+  # Affinity is not needed. Without shared watches, it saves watches at the apiserver.
   # The default is ClientIP, but None for a LoadBalancer, since AWS refuses ClientIP.
   sessionAffinity: ""
   # For NodePort and LoadBalancer. Local keeps the caller's address, which

@@ -4,7 +4,11 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"net/url"
+	"strconv"
 	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gatehouse.dev/gatehouse/internal/kube"
 )
@@ -44,4 +48,14 @@ func (c *Cluster) Run(ctx context.Context, logger *slog.Logger, changed func()) 
 		c.roles.Store(&roles)
 		changed()
 	})
+}
+
+// Revision returns the current resourceVersion of the apiserver's main store.
+func (c *Cluster) Revision(ctx context.Context) (uint64, error) {
+	none := url.Values{"fieldSelector": {"metadata.name=gatehouse:none"}}
+	list, err := kube.Get[metav1.PartialObjectMetadataList](ctx, c.Client, "/apis/rbac.authorization.k8s.io/v1/clusterroles", none)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseUint(list.ResourceVersion, 10, 64)
 }

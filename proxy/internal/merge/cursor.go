@@ -6,6 +6,8 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"strings"
+
+	"gatehouse.dev/gatehouse/proxy/internal/events"
 )
 
 // tokenPrefix tells Gatehouse's continue tokens from the apiserver's.
@@ -30,11 +32,10 @@ func (r *Read) token(c cursor) string {
 }
 
 func (r *Read) signature(payload string) string {
-	query, slices := r.query(), fingerprint(r.Slices)
+	bound := digestOf(r.Caller, r.resourceName(), r.Request.Namespace,
+		r.Query.Get("labelSelector"), r.Query.Get("fieldSelector"), fingerprint(r.Slices).String(), payload)
 	mac := hmac.New(sha256.New, r.Key)
-	mac.Write(query[:])
-	mac.Write(slices[:])
-	mac.Write([]byte(payload))
+	mac.Write(bound[:])
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
 }
 
@@ -52,6 +53,22 @@ func (r *Read) cursor(token string) (cursor, error) {
 	return c, nil
 }
 
+// versionOfToken returns the version of a list that the apiserver continues by
+// itself. It is zero for a first page, and for a token that does not show it.
+func (r *Read) versionOfToken() (uint64, error) {
+	token := r.Query.Get("continue")
+	if strings.HasPrefix(token, tokenPrefix) {
+		return 0, errForeignToken()
+	}
+	var shown struct {
+		Version uint64 `json:"rv"`
+	}
+	if payload, err := base64.RawURLEncoding.DecodeString(token); err == nil {
+		_ = json.Unmarshal(payload, &shown) // the apiserver judges the token
+	}
+	return shown.Version, nil
+}
+
 func errForeignToken() error {
-	return gone("the continue token was not issued for this caller, query and set of grants")
+	return &events.Gone{Reason: events.ForeignToken, Message: "the continue token was not issued for this caller, query and set of grants"}
 }

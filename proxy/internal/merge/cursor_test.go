@@ -3,7 +3,6 @@ package merge
 import (
 	"encoding/base64"
 	"net/http"
-	"net/netip"
 	"testing"
 	"unicode/utf8"
 )
@@ -31,9 +30,9 @@ func TestContinueTokenIsBoundToCallerQueryAndSlices(t *testing.T) {
 	}
 
 	r := newRead("list", "limit=9", "a", "b")
-	r.Address = netip.MustParseAddr("192.0.2.2")
+	r.In.Header.Set("User-Agent", "another")
 	if _, err := r.cursor(token); err != nil {
-		t.Errorf("another page size and address: %v", err)
+		t.Errorf("another page size and program: %v", err)
 	}
 }
 
@@ -54,7 +53,9 @@ func FuzzContinueToken(f *testing.F) {
 			t.Errorf("accepted %+v", c)
 		}
 		want := cursor{Version: "7", Slice: slice, Continue: text, Skip: skip}
-		if got, err := r.cursor(r.token(want)); inRange(want) != (err == nil) || err == nil && utf8.ValidString(text) && got != want {
+		got, err := r.cursor(r.token(want))
+		changed := err == nil && utf8.ValidString(text) && got != want
+		if inRange(want) != (err == nil) || changed {
 			t.Errorf("%+v came back as %+v, %v", want, got, err)
 		}
 	})

@@ -9,14 +9,17 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"gatehouse.dev/gatehouse/proxy/internal/barrier"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -78,8 +81,8 @@ func (b pageBody) Close() error {
 func (p *pager) list(t *testing.T, w http.ResponseWriter, accept, query string, namespaces ...string) error {
 	t.Helper()
 	r := newRead("list", query, namespaces...)
-	r.Send, r.Header["Accept"] = p.send, []string{accept}
-	err := NewMemory().List(t.Context(), w, r)
+	r.Send, r.In.Header["Accept"] = p.send, []string{accept}
+	err := New(barrier.New(barrier.Options{})).List(t.Context(), w, r)
 	if p.open != 0 || p.peak > fanOut {
 		t.Errorf("%d answers are still open, and %d were at once", p.open, p.peak)
 	}
@@ -113,7 +116,8 @@ func TestPagesOfEverySizeAddUpToTheList(t *testing.T) {
 			for next, more := "", true; more; more = next != "" {
 				var names []string
 				names, next = (&pager{version: "7"}).page(t, accept, fmt.Sprintf("limit=%d&continue=%s", limit, next), namespaces...)
-				if got = append(got, names...); len(names) > limit || len(names) < limit && next != "" {
+				got = append(got, names...)
+				if len(names) > limit || (len(names) < limit && next != "") {
 					t.Fatalf("%s: a page of %d has %v", accept, limit, names)
 				}
 			}
@@ -178,7 +182,8 @@ type gauge struct {
 }
 
 func (g *gauge) Write(data []byte) (int, error) {
-	if g.writes++; g.writes%16 == 0 {
+	g.writes++
+	if g.writes%16 == 0 {
 		g.peak = max(g.peak, liveBytes())
 	}
 	g.written += len(data)
@@ -192,5 +197,56 @@ func TestMemoryDoesNotGrowWithAList(t *testing.T) {
 	}
 	if held := w.peak - before; w.peak == 0 || held > w.written/4 {
 		t.Errorf("held %d bytes of a list of %d", held, w.written)
+	}
+}
+
+func liveBytes() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+// An answer that is not read keeps its seats at the apiserver, and the slice that
+// the list waits for may need them.
+func TestAListHoldsNoAnswerUnreadWhileItWaits(t *testing.T) {
+	for name, padding := range map[string]int{"small slices": 0, "slices past the look-ahead": aheadBytes} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p, seats, w := &pager{version: "7", padding: padding}, make(chan struct{}), httptest.NewRecorder()
+				p.spoil = func(namespace string, _ *http.Response, body []byte) []byte {
+					if namespace == "b1" {
+						<-seats
+					}
+					return body
+				}
+				done := make(chan error)
+				go func() { done <- p.list(t, w, wire.JSON, "", "a0", "b1", "c1", "d1", "e1") }()
+				synctest.Wait()
+				if p.open != 0 || p.peak == 0 {
+					t.Errorf("%d answers are unread while the list waits", p.open)
+				}
+				close(seats)
+				if err := <-done; err != nil || strings.Count(w.Body.String(), `"name"`) != 4 {
+					t.Errorf("got %v and %d items", err, strings.Count(w.Body.String(), `"name"`))
+				}
+			})
+		})
+	}
+}
+
+func TestATenantsListsShareOneLookAhead(t *testing.T) {
+	var budget aheadBudget
+	for range aheadInTenant {
+		if !budget.take("a") {
+			t.Fatal("refused within the budget")
+		}
+	}
+	if budget.take("a") || !budget.take("b") {
+		t.Error("a tenant's budget is not its own")
+	}
+	budget.give("a")
+	if !budget.take("a") {
+		t.Error("what was given back is not free")
 	}
 }

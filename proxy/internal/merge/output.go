@@ -31,14 +31,16 @@ func newOutput(w http.ResponseWriter, request http.Header) *output {
 }
 
 func (o *output) add(data []byte) {
-	if o.held = append(o.held, data...); len(o.held) > holdBack {
+	o.held = append(o.held, data...)
+	if len(o.held) > holdBack {
 		o.flush(o.gzip)
 	}
 }
 
 func (o *output) flush(compress bool) {
 	if o.sink == nil {
-		if o.sink = o.w; compress {
+		o.sink = o.w
+		if compress {
 			o.header.Set("Content-Encoding", "gzip")
 			o.header.Set("Vary", "Accept-Encoding")
 			o.sink, o.err = gzip.NewWriterLevel(o.w, gzip.BestSpeed)
@@ -51,6 +53,9 @@ func (o *output) flush(compress bool) {
 	}
 	o.held = o.held[:0]
 }
+
+// started reports whether the status has been sent.
+func (o *output) started() bool { return o.sink != nil }
 
 // Close completes the response.
 func (o *output) Close() error {

@@ -3,195 +3,251 @@ package merge
 import (
 	"context"
 	"errors"
-	"io"
-	"maps"
+	"math/rand/v2"
 	"net/http"
-	"slices"
-	"strconv"
-	"strings"
-	"sync"
+	"time"
 
-	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/runtime"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 
+	"gatehouse.dev/gatehouse/proxy/internal/events"
+	"gatehouse.dev/gatehouse/proxy/internal/feed"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
-// ErrSlicesChanged, as the cause of a watch's context, ends it with 410.
-var ErrSlicesChanged = errors.New("the caller's grants changed")
+const (
+	// A watch without a timeout gets one of this to twice this, as at the apiserver.
+	// Its client then comes back, and RBAC is asked again.
+	defaultTimeout = 30 * time.Minute
+	// An informer's watch of several streams ends at a bookmark if one comes in its
+	// last minute and a half. Any replica resumes from there, unlike from an event.
+	informersTimeout = 5 * time.Minute
+	lastBookmarks    = 90 * time.Second
+)
 
-// Watch serves the slices as one watch, until one of them or ctx ends.
-func (m *Memory) Watch(ctx context.Context, w http.ResponseWriter, r *Read) error {
-	accept := wire.Accepting(strings.Join(r.Header["Accept"], ","), wire.JSON, wire.Protobuf)
-	if accept == "" {
-		return notAcceptable()
-	}
-	from, positions, err := m.start(r)
-	if refusal, ok := errors.AsType[*wire.Refusal](err); ok && refusal.Code == http.StatusGone {
-		return expire(w, accept, refusal)
-	} else if err != nil {
-		return err
-	}
-	upstream, cancel := context.WithCancel(ctx)
-	defer cancel()
-	responses, err := r.openWatches(upstream, cancel, accept, positions) //nolint:bodyclose // closed below
-	defer func() {
-		for _, response := range responses {
-			if response != nil {
-				response.Body.Close()
-			}
-		}
-	}()
-	if answer, ok := errors.AsType[*wire.Answer](err); ok && answer.Code == http.StatusGone {
-		m.Forget(r)
-	}
-	if err != nil {
-		return err
-	}
-	out, err := beginWatch(w, responses)
-	if err != nil {
-		return err
-	}
+var errTimedOut = errors.New("the watch has reached its timeout")
 
-	if len(responses) == 1 {
-		m.listed(r, 0)
-		err = out.relay(responses[0].Body)
-	} else {
-		g := &merger{out: out, slices: r.Slices, positions: positions, trail: m.watching(r, from, positions), bookmarks: make([]event, len(positions))}
-		g.wantsBookmarks, g.fromState = r.flag("allowWatchBookmarks"), from == 0
-		g.initial = g.wantsBookmarks && r.flag("sendInitialEvents")
-		err = g.run(upstream, cancel, responses)
-		if g.trail.end(); g.expired {
-			m.Forget(r)
+// Watch serves the slices as one watch, until ctx or its timeout ends. A 410 has
+// been sent by the time that it is returned, as a *events.Gone.
+func (m *Merger) Watch(ctx context.Context, w http.ResponseWriter, r *Read) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	out := &eventStream{w: w, in: r.In, cancel: cancel}
+	defer out.close()
+
+	var err error
+	switch {
+	case r.accepted() == "":
+		return events.NotAcceptable()
+	case !r.StillGranted():
+		err = ErrSlicesChanged
+	case len(r.Slices) == 1 && !r.UsesSharedFeed():
+		err = m.Forward(ctx, r, func() error { return relay(ctx, out, r) })
+	default:
+		err = m.watchFeed(ctx, out, r)
+	}
+	return finishWatch(ctx, out, err)
+}
+
+// Expire answers a watch that is not merged with 410.
+func Expire(ctx context.Context, w http.ResponseWriter, in *http.Request, gone *events.Gone) error {
+	out := &eventStream{w: w, in: in, cancel: func(error) {}}
+	defer out.close()
+	return out.refuse(ctx, gone.Refusal())
+}
+
+// finishWatch tells the client what ended its watch, where that is more than an end.
+func finishWatch(ctx context.Context, out *eventStream, err error) error {
+	gone, isGone := errors.AsType[*events.Gone](errors.Join(context.Cause(ctx), err))
+	if isGone {
+		_ = out.refuse(ctx, gone.Refusal()) // a client that has left gets it when it resumes
+		return gone
+	}
+	if failure, ok := errors.AsType[*feed.Failure](err); ok && ctx.Err() == nil {
+		if err := out.begin(ctx, failure.Codec); err != nil {
+			return err
 		}
+		return out.send(nil, failure.Event)
 	}
-	if errors.Is(context.Cause(ctx), ErrSlicesChanged) {
-		return out.refuse(gone("%v", ErrSlicesChanged))
+	if !out.begun {
+		if errors.Is(err, feed.ErrEnded) {
+			return wire.Refuse(http.StatusServiceUnavailable, "the apiserver ended the watch as it opened; try again").Retryable()
+		}
+		return err
 	}
-	if errors.Is(err, errMayHaveMoved) {
-		return out.refuse(gone("%v", err))
+	justEnds := errors.Is(err, errTimedOut) || errors.Is(err, feed.ErrEnded) || errors.Is(err, feed.ErrBehind)
+	if justEnds || ctx.Err() != nil {
+		return nil
+	}
+	if answer, ok := errors.AsType[*wire.Answer](err); ok {
+		return out.refuse(ctx, refusalOf(answer))
 	}
 	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
-		return errors.Join(out.refuse(refusal), err)
+		return errors.Join(out.refuse(ctx, refusal), err)
 	}
 	return err
 }
 
-// flag reads a boolean as the apiserver does.
-func (r *Read) flag(name string) (set bool) {
-	values := r.Query[name]
-	_ = runtime.Convert_Slice_string_To_bool(&values, &set, nil) // it never fails
-	return set
-}
-
-// start returns the client's resourceVersion and each slice's. They are zero
-// for a watch that begins with the current state, or at no particular version.
-func (m *Memory) start(r *Read) (uint64, []uint64, error) {
-	text := r.Query.Get("resourceVersion")
-	if text == "" || text == "0" || r.flag("sendInitialEvents") {
-		return 0, make([]uint64, len(r.Slices)), nil
-	}
-	version, err := strconv.ParseUint(text, 10, 64)
-	if err != nil && len(r.Slices) > 1 {
-		return 0, nil, wire.Refuse(http.StatusBadRequest, "resourceVersion %q is not a number, so namespaces cannot be merged from it; watch one namespace at a time", text)
-	}
-	positions, ok := m.resume(r, version)
-	if !ok {
-		return 0, nil, gone("Gatehouse does not know that every one of the caller's namespaces was sent up to resourceVersion %s", text)
-	}
-	return version, positions, nil
-}
-
-func (r *Read) openWatches(ctx context.Context, cancel func(), accept string, positions []uint64) ([]*http.Response, error) {
-	responses := make([]*http.Response, len(r.Slices))
-	var group errgroup.Group
-	var first sync.Once
-	var failure error
-	group.SetLimit(fanOut)
-	for i := range r.Slices {
-		query := maps.Clone(r.Query)
-		query.Del("pretty")
-		if positions[i] != 0 {
-			query.Set("resourceVersion", strconv.FormatUint(positions[i], 10))
-		}
-		if len(r.Slices) > 1 {
-			query.Set("allowWatchBookmarks", "true") // they tell how far a quiet slice is
-		}
-		group.Go(func() (err error) {
-			if responses[i], err = r.Send.Open(ctx, wire.SliceCall(r.Request, &r.Slices[i], query, accept)); err != nil { //nolint:bodyclose // Watch closes it
-				first.Do(func() { failure = err; cancel() })
-			}
-			return nil
-		})
-	}
-	return responses, errors.Join(group.Wait(), failure)
-}
-
-// eventWriter is a watch's response.
-type eventWriter struct {
-	w     http.ResponseWriter
-	codec eventCodec
-}
-
-func beginWatch(w http.ResponseWriter, responses []*http.Response) (eventWriter, error) {
-	contentType := responses[0].Header.Get("Content-Type")
-	if slices.ContainsFunc(responses, func(r *http.Response) bool { return r.Header.Get("Content-Type") != contentType }) {
-		return eventWriter{}, wire.Unreadable(errors.New("slices came in different encodings"))
-	}
-	codec, err := codecFor(contentType)
-	if err != nil {
-		return eventWriter{}, err
-	}
-	copyWarnings(w.Header(), responses[0].Header)
-	out := eventWriter{w, codec}
-	return out, out.begin(contentType)
-}
-
-// expire answers 410 as the apiserver does, in a watch of one ERROR event.
-// Some clients take any failure to open a watch as a reason to repeat it.
-func expire(w http.ResponseWriter, accept string, refusal *wire.Refusal) error {
-	out, contentType := eventWriter{w: w}, wire.JSON
-	if wire.Accepting(accept, wire.JSON) == "" {
-		out.codec.protobuf, contentType = true, wire.Protobuf+";stream=watch"
-	}
-	if err := out.begin(contentType); err != nil {
-		return err
-	}
-	return out.refuse(refusal)
-}
-
-func (out eventWriter) begin(contentType string) error {
-	out.w.Header().Set("Content-Type", contentType)
-	out.w.Header().Set("Cache-Control", "no-cache, private")
-	out.w.WriteHeader(http.StatusOK)
-	return http.NewResponseController(out.w).Flush()
-}
-
-func (out eventWriter) send(frame []byte) error {
-	if err := out.codec.write(out.w, frame); err != nil {
-		return err
-	}
-	return http.NewResponseController(out.w).Flush()
-}
-
-func (out eventWriter) refuse(refusal *wire.Refusal) error {
-	frame, err := out.codec.errorFrame(refusal)
-	if err != nil {
-		return err
-	}
-	return out.send(frame)
+// refusalOf returns the apiserver's refusal in a form that an event can carry.
+func refusalOf(answer *wire.Answer) *wire.Refusal {
+	status := metav1.Status{Message: answer.Error()}
+	_ = wire.Decode(answer.Header.Get("Content-Type"), answer.Body, &status) // the code says enough
+	return wire.Refuse(answer.Code, "%s", status.Message)
 }
 
 // relay passes one slice on frame by frame, so that it can end between two.
-func (out eventWriter) relay(body io.ReadCloser) error {
-	next := out.codec.frames(body)
+func relay(ctx context.Context, out *eventStream, r *Read) error {
+	call := wire.SliceCall(r.Request, &r.Slices[0], r.Query, r.accepted())
+	call.Query.Set("pretty", "false")
+	response, err := r.Send.Open(ctx, call)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	codec, err := events.CodecFor(response.Header.Get("Content-Type"))
+	if err != nil {
+		return err
+	}
+	out.w.Header()["Warning"] = response.Header["Warning"]
+	if err := out.begin(ctx, codec); err != nil {
+		return err
+	}
+	next := codec.Frames(response.Body)
 	for {
 		frame, err := next()
 		if err != nil {
-			return nil //nolint:nilerr // a watch just ends, and its client resumes
+			return feed.ErrEnded
 		}
-		if err := out.send(frame); err != nil {
+		if err := out.send(nil, &events.Event{Frame: frame}); err != nil {
 			return err
 		}
 	}
+}
+
+// watcher is one client of a feed.
+type watcher struct {
+	*view
+	options internalversion.ListOptions
+	out     *eventStream
+	query   *feed.Query
+	// lastBookmarksFrom is when a bookmark ends the watch, or zero.
+	lastBookmarksFrom time.Time
+}
+
+func (m *Merger) watchFeed(ctx context.Context, out *eventStream, r *Read) error {
+	w := &watcher{out: out}
+	if err := w.readOptions(r); err != nil {
+		return err
+	}
+	var err error
+	w.view, err = m.bindings.open(ctx, r, reviewsForWatch)
+	if err != nil {
+		return err
+	}
+	defer w.close()
+	w.warn(out.w.Header())
+	err = w.ticket.Follow(func(gone *events.Gone) {
+		out.cancel(gone)
+		r.endSoon(gone)
+	})
+	if err != nil {
+		return err
+	}
+	w.query = w.feedQuery(w.options.TimeoutSeconds)
+	timeout := w.timeout()
+	if len(w.query.Streams) > 1 {
+		if err := m.Book.Registered(ctx); err != nil {
+			return err
+		}
+		if timeout >= informersTimeout {
+			w.lastBookmarksFrom = time.Now().Add(timeout - lastBookmarks)
+		}
+	}
+	deadline := time.Now().Add(timeout)
+
+	start, err := w.start(ctx, m)
+	if err != nil {
+		return err
+	}
+	reader, err := m.Feeds.Open(ctx, w.query, start)
+	if err != nil {
+		if namespacesChanged(err) {
+			m.reviewAfresh(ctx, r)
+		}
+		return err
+	}
+	defer reader.Close()
+	codec, warnings := reader.Encoding()
+	if !out.begun {
+		out.w.Header()["Warning"] = append(out.w.Header()["Warning"], warnings...)
+	}
+	if err := out.begin(ctx, codec); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithDeadlineCause(ctx, deadline, errTimedOut)
+	defer cancel()
+	return w.follow(ctx, reader)
+}
+
+// readOptions judges the query as the apiserver would, since a feed is opened with its own.
+func (w *watcher) readOptions(r *Read) error {
+	if err := scheme.ParameterCodec.DecodeParameters(r.Query, metav1.SchemeGroupVersion, &w.options); err != nil {
+		return wire.Refuse(http.StatusBadRequest, "%v", err)
+	}
+	problems := validation.ValidateListOptions(&w.options, true)
+	if len(problems) == 0 {
+		return nil
+	}
+	status := apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "ListOptions"}, "", problems).ErrStatus
+	refusal := wire.Refuse(int(status.Code), "%s", status.Message)
+	refusal.Details = status.Details
+	return refusal
+}
+
+func (w *watcher) timeout() time.Duration {
+	const longest = int64(365 * 24 * time.Hour / time.Second)
+	if seconds := w.options.TimeoutSeconds; seconds != nil && *seconds > 0 {
+		return time.Duration(min(*seconds, longest)) * time.Second
+	}
+	return defaultTimeout + rand.N(defaultTimeout) //nolint:gosec // it only spreads the clients' return
+}
+
+func (w *watcher) follow(ctx context.Context, reader *feed.Reader) error {
+	var batch []*events.Event
+	for {
+		var err error
+		batch, err = reader.Next(ctx, batch[:0])
+		if err != nil {
+			return err
+		}
+		wanted := batch[:0]
+		for _, e := range batch {
+			if e.Type != watch.Bookmark || w.options.AllowWatchBookmarks {
+				wanted = append(wanted, e)
+				w.ticket.Hand(e.Version)
+			}
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if err := w.out.send(reader.Columns, wanted...); err != nil {
+			return err
+		}
+		if w.isGoodEnd(wanted) {
+			return errTimedOut
+		}
+		clear(batch)
+	}
+}
+
+func (w *watcher) isGoodEnd(sent []*events.Event) bool {
+	if len(sent) == 0 || w.lastBookmarksFrom.IsZero() {
+		return false
+	}
+	return sent[len(sent)-1].Type == watch.Bookmark && time.Now().After(w.lastBookmarksFrom)
 }

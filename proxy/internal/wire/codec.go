@@ -21,7 +21,8 @@ const (
 	Protobuf = runtime.ContentTypeProtobuf
 )
 
-const protobufMagic = "k8s\x00"
+// ProtobufMagic starts every object that Kubernetes encodes in protobuf.
+const ProtobufMagic = "k8s\x00"
 
 // MediaType returns a Content-Type without its parameters. An empty one is
 // JSON, as it is to the apiserver.
@@ -131,7 +132,7 @@ func Unsupported(mediaType string) *Refusal {
 
 // Unwrap opens Kubernetes' protobuf envelope.
 func Unwrap(body []byte) (*runtime.Unknown, error) {
-	body, ok := bytes.CutPrefix(body, []byte(protobufMagic))
+	body, ok := bytes.CutPrefix(body, []byte(ProtobufMagic))
 	if !ok {
 		return nil, errors.New("it does not start as Kubernetes protobuf does")
 	}
@@ -144,9 +145,9 @@ func Unwrap(body []byte) (*runtime.Unknown, error) {
 
 // Wrap is the inverse of Unwrap.
 func Wrap(envelope *runtime.Unknown) ([]byte, error) {
-	body := make([]byte, len(protobufMagic)+envelope.Size())
-	copy(body, protobufMagic)
-	_, err := envelope.MarshalTo(body[len(protobufMagic):])
+	body := make([]byte, len(ProtobufMagic)+envelope.Size())
+	copy(body, ProtobufMagic)
+	_, err := envelope.MarshalTo(body[len(ProtobufMagic):])
 	return body, err
 }
 

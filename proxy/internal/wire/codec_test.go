@@ -55,7 +55,7 @@ func TestABadOrCostlyRequestIsRefused(t *testing.T) {
 		"a late order mark":    {YAML, "a: b\n\ufeffc: d", http.StatusBadRequest},
 		"many small values":    {JSON, `{"a": [` + strings.Repeat("0,", 10_000) + "0]}", http.StatusRequestEntityTooLarge},
 		"deep nesting":         {JSON, strings.Repeat("[", 1000) + strings.Repeat("]", 1000), http.StatusRequestEntityTooLarge},
-		"many protobuf fields": {Protobuf, protobufMagic + strings.Repeat("\n\x00", 10_000), http.StatusRequestEntityTooLarge},
+		"many protobuf fields": {Protobuf, ProtobufMagic + strings.Repeat("\n\x00", 10_000), http.StatusRequestEntityTooLarge},
 		"an alias of itself":   {YAML, "a: &a [*a]", http.StatusRequestEntityTooLarge},
 	} {
 		if err := DecodeRequest(c.contentType, []byte(c.body), &metav1.PartialObjectMetadata{}); codeOf(err) != c.code {

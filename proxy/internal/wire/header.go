@@ -20,6 +20,10 @@ func CopyHeader(to, from http.Header) {
 	}
 }
 
+// BearerSubprotocol starts the subprotocol by which a browser, which cannot set
+// headers on a WebSocket, sends its token.
+const BearerSubprotocol = "base64url.bearer.authorization.k8s.io."
+
 // Tokens splits the lines of a comma-separated header.
 func Tokens(lines []string) []string {
 	var tokens []string

@@ -1,0 +1,88 @@
+package events
+
+import (
+	"encoding/json"
+	"errors"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	kjson "sigs.k8s.io/json"
+)
+
+// table is a Table whose columns and cells stay encoded.
+type table struct {
+	metav1.TypeMeta
+	Metadata metav1.ListMeta `json:"metadata"`
+	Columns  json.RawMessage `json:"columnDefinitions"`
+	Rows     []tableRow      `json:"rows"`
+}
+
+type tableRow struct {
+	Cells      json.RawMessage `json:"cells"`
+	Conditions json.RawMessage `json:"conditions,omitempty"`
+	Object     json.RawMessage `json:"object"`
+}
+
+// IsTable reports whether a list or an event's object is a Table.
+func IsTable(kind metav1.TypeMeta) bool {
+	return kind.Kind == "Table" && kind.GroupVersionKind().Group == metav1.GroupName
+}
+
+// parseTable takes the namespace from the event's row, and its columns out of the frame.
+func (c Codec) parseTable(e *Event) error {
+	var decoded jsonEvent[table]
+	if err := kjson.UnmarshalCaseSensitivePreserveInts(e.Frame, &decoded); err != nil {
+		return err
+	}
+	object := &decoded.Object
+	if len(object.Rows) > 1 {
+		return errors.New("a Table event has several rows")
+	}
+	e.IsTable, e.Namespace = true, ""
+	if len(object.Columns) > len("null") {
+		e.Columns = object.Columns
+	}
+	if len(object.Rows) == 1 {
+		head, err := c.readRow(&object.Rows[0])
+		if err != nil {
+			return err
+		}
+		e.Namespace = head.Metadata.Namespace
+	}
+	object.Columns = nil
+	var err error
+	e.Frame, err = json.Marshal(decoded)
+	return err
+}
+
+// readRow returns the head of a row's object, and drops the object if the client wants none.
+func (c Codec) readRow(row *tableRow) (head objectHead, err error) {
+	if row.Object != nil {
+		err = kjson.UnmarshalCaseSensitivePreserveInts(row.Object, &head)
+	}
+	if c.BareRows {
+		row.Object = nil
+	}
+	return head, err
+}
+
+// rowEvent returns the event that holds one row of a listed Table.
+func (c Codec) rowEvent(eventType watch.EventType, kind metav1.TypeMeta, row tableRow) (*Event, error) {
+	head, err := c.readRow(&row)
+	if err != nil {
+		return nil, err
+	}
+	object := table{TypeMeta: kind, Metadata: metav1.ListMeta{ResourceVersion: head.Metadata.ResourceVersion}, Rows: []tableRow{row}}
+	frame, err := json.Marshal(jsonEvent[table]{Type: eventType, Object: object})
+	return &Event{Frame: frame, Type: eventType, IsTable: true}, err
+}
+
+// WithColumns returns a Table event's frame as the first of a watch.
+func (e *Event) WithColumns(columns json.RawMessage) ([]byte, error) {
+	var decoded jsonEvent[table]
+	if err := kjson.UnmarshalCaseSensitivePreserveInts(e.Frame, &decoded); err != nil {
+		return nil, err
+	}
+	decoded.Object.Columns = columns
+	return json.Marshal(decoded)
+}
