@@ -79,7 +79,7 @@ func (p *Policy) narrow(options []Option, req *Request) Decision {
 		spelledOut = slices.Collect(maps.Keys(names))
 	}
 
-	var out []Slice
+	out := make([]Slice, 0, min(len(names), MaxSlices))
 	// This is the order of the apiserver's storage keys, and so of its lists.
 	byKey := func(a, b string) int { return cmp.Compare(a+"/", b+"/") }
 	for _, namespace := range slices.SortedFunc(maps.Keys(names), byKey) {
