@@ -82,7 +82,7 @@ func (o *orderer) Issue(ctx context.Context, _ *x509.CertificateRequest) (*certm
 		issued, orderErr = o.order(ctx, request)
 		answered, retryAt := o.answers.take()
 		if orderErr == nil || ctx.Err() != nil {
-			return true, nil
+			return true, ctx.Err()
 		}
 		if retryAt.After(time.Now()) {
 			pace.NotBefore = retryAt

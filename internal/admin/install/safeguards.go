@@ -133,12 +133,6 @@ func (a *Administrator) checkPruning(cfg *config.Config, survey *Survey, cluster
 	return nil
 }
 
-// throughGatehouse reports whether the chosen context leads to Gatehouse and
-// not to an apiserver, as the current one does after `gatehouse login`.
-func (a *Administrator) throughGatehouse() bool {
-	return a.isGatehouse(a.context)
-}
-
 // summarize puts the first few names in brackets.
 func summarize(names []string) string {
 	const shown = 5
