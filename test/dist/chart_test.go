@@ -169,9 +169,6 @@ func TestChartTurnsOnSharedWatchesWithoutReplacingPods(t *testing.T) {
 	bed.Cluster.Kubectl.Run(binding...).Fails(t, "NotFound")
 	p := runPod(t, r.admit(off))
 	testbed.Check(t, p.Await(p.ready))
-	if output := p.exec("gatehouse", "check", "--live"); !strings.Contains(output, "note  watches") {
-		t.Errorf("check does not recommend shared watches:\n%s", output)
-	}
 
 	on := r.install(valuesWithTenants(team) + documented(t, "deployment.md", "sharedWatches:"))
 	if !equality.Semantic.DeepEqual(on.Spec.Template, off.Spec.Template) {

@@ -138,6 +138,27 @@ func TestCheckLiveFollowsSharedWatchesFromAdviceToABinding(t *testing.T) {
 	check().Fails(t, "FAIL  watches     gatehouse:watcher is not bound", "gatehouse apply")
 }
 
+func TestCheckLiveRecommendsSharedWatchesOnceThereAreReplicas(t *testing.T) {
+	t.Parallel()
+	team, instance := testbed.Name("team"), testbed.Name("pair")
+	options := testbed.GatehouseOptions{
+		Instance:  instance,
+		Documents: testbed.Tenant(team, "view", team),
+		Spec:      fmt.Sprintf("{rbac: {instance: %[1]s}, state: {dir: null, namespace: %[1]s}}", instance),
+	}
+	first := bed.Gatehouse(t, options)
+	if output := first.Run("check", "--live").OK(t); strings.Contains(output, "watches") {
+		t.Errorf("with one replica:\n%s", output)
+	}
+	testbed.Check(t, bed.UnstartedGatehouse(t, options).Start())
+	testbed.Eventually(t, func() error {
+		if output := first.Run("check", "--live").OK(t); !strings.Contains(output, "note  watches     2 replicas share the state") {
+			return fmt.Errorf("with two replicas:\n%s", output)
+		}
+		return nil
+	})
+}
+
 func TestExplainLiveReadsRolesAndScopesFromTheCluster(t *testing.T) {
 	t.Parallel()
 	name := testbed.Name("team")

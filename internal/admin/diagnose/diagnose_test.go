@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
+	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 	"gatehouse.dev/gatehouse/internal/testkit/certtest"
 	"gatehouse.dev/gatehouse/internal/testkit/servertest"
@@ -156,19 +158,27 @@ func TestLiveReportsEachFaultAndNothingElse(t *testing.T) {
 }
 
 func TestSharedWatchesAreRecommendedForReplicasAndLargeTenants(t *testing.T) {
-	const replicas = "state: {namespace: gatehouse}"
 	for _, test := range []struct {
-		upstreamKeys, otherKeys string
-		namespaces              int
-		want                    []string
+		upstreamKeys         string
+		replicas, namespaces int
+		want                 []string
 	}{
-		{"", "", 20, nil},
-		{"", "", 21, []string{"note watches: the tenant a has 21 namespaces"}},
-		{"", replicas, 2, []string{"note watches: state.namespace suggests several replicas"}},
-		{"sharedWatches: {clusterRole: view}", replicas, 21, nil},
+		{"", 0, 20, nil},
+		{"", 1, 21, []string{"note watches: the tenant a has 21 namespaces"}},
+		{"", 2, 2, []string{"note watches: 2 replicas share the state"}},
+		{"sharedWatches: {clusterRole: view}", 2, 21, nil},
 	} {
-		cfg := new(fakeCluster).load(t, test.upstreamKeys, test.otherKeys, test.namespaces)
-		wantFindings(t, func(report func(Finding)) { doctor{cfg, cfg.Gateway.Spec, report}.recommendSharedWatches() }, test.want...)
+		cfg := new(fakeCluster).load(t, test.upstreamKeys, "", test.namespaces)
+		spec := cfg.Gateway.Spec
+		for i := range test.replicas {
+			if err := authtest.Must(state.Open(spec)).Put(t.Context(), fmt.Sprint("replicas/", i), []byte("{}")); err != nil {
+				t.Fatal(err)
+			}
+		}
+		wantFindings(t, func(report func(Finding)) { doctor{cfg, spec, report}.recommendSharedWatches(t.Context()) }, test.want...)
+		if _, err := os.Stat(spec.State.Dir); test.replicas == 0 && err == nil {
+			t.Error("the check made a state directory")
+		}
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube"
+	"gatehouse.dev/gatehouse/internal/state"
 )
 
 // manyNamespaces is the most that a tenant has before shared watches are recommended.
@@ -18,15 +19,18 @@ const manyNamespaces = 20
 
 // recommendSharedWatches gives a note and no warning, since leaving them off
 // is a sound choice: the key widens what Gatehouse's credential can read.
-func (d doctor) recommendSharedWatches() {
+func (d doctor) recommendSharedWatches(ctx context.Context) {
 	if d.spec.Upstream.SharedWatches != nil {
 		return
 	}
 	const remedy = "set upstream.sharedWatches: {clusterRole: view} and " + runApply +
 		", if Gatehouse's credential may hold that role in every namespace; see docs/tenancy.md"
-	// No replica knows of the others, but they need a state that they can share.
-	if d.spec.State.Namespace != "" {
-		d.report(Finding{Note, "watches", "state.namespace suggests several replicas, and without shared watches a client that moves to another one may have to list again", remedy})
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	replicas, _ := state.CountReplicas(ctx, d.spec) // a state that cannot be read is reported by itself
+	if replicas > 1 {
+		text := fmt.Sprintf("%d replicas share the state, and without shared watches a client that resumes a watch may have to list again", replicas)
+		d.report(Finding{Note, "watches", text, remedy})
 	}
 	var largest authz.Tenant
 	for _, tenant := range d.cfg.Documents.Tenants {
