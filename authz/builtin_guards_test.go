@@ -147,9 +147,14 @@ func TestClassPatchesAreJudgedByTheirSelector(t *testing.T) {
 		"VSphereClusterTemplate": "identityRef", "VSphereMachineTemplate": "server",
 	} {
 		for _, path := range []string{"", "/spec", "/spec/template", "/spec/template/spec", "/spec/template/spec/" + field} {
+			// Some providers' machine templates have an identityRef too.
+			forAMachine := ""
+			if path == "/spec/template/spec/identityRef" {
+				forAMachine = "uncheckedClasses"
+			}
 			patches = append(patches,
 				[2]string{fmt.Sprintf(format, kind, path), "uncheckedClasses"},
-				[2]string{fmt.Sprintf(format, "AzureMachineTemplate", path), ""})
+				[2]string{fmt.Sprintf(format, "AzureMachineTemplate", path), forAMachine})
 		}
 		patches = append(patches, [2]string{fmt.Sprintf(format, kind, "/spec/template/spec/version"), ""})
 	}

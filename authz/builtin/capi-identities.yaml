@@ -184,6 +184,7 @@ spec:
     # The controller applies a class's patches itself, where no guard sees the
     # result. So a patch must leave alone whichever field the rules above judge
     # in the kind that it selects, and must not replace that field's parents.
+    # Other providers have an identityRef too, mostly in their cluster's template.
     - apiGroups: [cluster.x-k8s.io]
       resources: [clusterclasses]
       checks:
@@ -195,11 +196,13 @@ spec:
             request.name in params.uncheckedClasses ||
             object.?spec.?patches.orValue([]).all(patch, patch.?definitions.orValue([]).all(definition,
               definition.?selector.?apiVersion.orValue('').startsWith('vmware.infrastructure.cluster.x-k8s.io/') ||
-              !(definition.?selector.?kind.orValue('') in ['', 'AWSClusterTemplate', 'AWSManagedControlPlaneTemplate',
-                'AzureClusterTemplate', 'AzureManagedControlPlaneTemplate', 'VSphereClusterTemplate']) ||
-              definition.?jsonPatches.orValue([]).map(change, change.?path.orValue('')).all(path,
-                path.startsWith('/spec/template/spec/') ?
-                  !path.startsWith('/spec/template/spec/identityRef') : path.startsWith('/spec/template/metadata/'))))
+              cel.bind(kind, definition.?selector.?kind.orValue(''),
+              cel.bind(hasIdentity,
+                kind in ['', 'AWSManagedControlPlaneTemplate', 'AzureManagedControlPlaneTemplate'] ||
+                  (kind.endsWith('ClusterTemplate') && kind != 'AzureASOManagedClusterTemplate'),
+                definition.?jsonPatches.orValue([]).map(change, change.?path.orValue('')).all(path,
+                  path.startsWith('/spec/template/spec/') ?
+                    !path.startsWith('/spec/template/spec/identityRef') : (!hasIdentity || path.startsWith('/spec/template/metadata/')))))))
           message: >-
             for a template with an identityRef, patches must be inline changes of single fields that leave identityRef alone,
             unless the class is in the tenant's param uncheckedClasses

@@ -16,6 +16,8 @@ spec:
       description: The values of identityAuthorityHost, to which the operator sends its own token.
     kedaVaultAddresses:
       description: The Vault addresses to which the operator may send a token of its own.
+    kedaFilePaths:
+      description: The files of credentials in the operator's pod that a TriggerAuthentication's filePath may name.
     kedaSecrets:
       description: >-
         If set, the only Secrets that a TriggerAuthentication may name. Set it
@@ -47,15 +49,16 @@ spec:
           message: credentialsFromEnvFile reads a file of the operator's, which needs operator in the tenant's param kedaPodIdentities
         # MongoDB's driver finds these credentials in the operator's pod by
         # itself. It ignores case and decodes escapes, so an escaped letter or
-        # hyphen could hide the name. KEDA puts scheme into the URL unescaped.
+        # hyphen could hide the name. KEDA puts scheme into the URL unescaped,
+        # and options that start there go on in the other fields.
         - expression: >-
             'operator' in params.kedaPodIdentities ||
             object.?spec.?triggers.orValue([]).all(trigger,
-              trigger.?type.orValue('') != 'mongodb' ||
-              [?trigger.?metadata.?connectionString, ?trigger.?metadata.?scheme].all(url,
-                !url.matches('(?is)[?].*(mongodb-aw|mongodb-o|%2d|%[46][1-9a-f]|%[57][0-9a])')))
+              trigger.?type.orValue('') != 'mongodb' || (
+                !trigger.?metadata.?scheme.orValue('').contains('?') &&
+                !trigger.?metadata.?connectionString.orValue('').matches('(?is)[?].*(mongodb-aw|mongodb-o|%2d|%[46][1-9a-f]|%[57][0-9a])')))
           message: >-
-            MONGODB-AWS and MONGODB-OIDC, which escaped letters in a MongoDB URL's options could also spell,
+            MONGODB-AWS and MONGODB-OIDC, which options in a MongoDB URL's scheme or with escaped letters could also spell,
             use the operator's identity, which needs operator in the tenant's param kedaPodIdentities
         - expression: >-
             size(params.kedaTriggerTypes) == 0 ||
@@ -113,8 +116,8 @@ spec:
                 (vault.?authentication.orValue('') == 'kubernetes' && vault.?credential.?serviceAccountName.orValue('') != '') ||
                 (vault.?authentication.orValue('') == 'token' && vault.?credential.?token.orValue('') != ''))))
           message: hashiCorpVault needs credential.serviceAccountName or credential.token and no token file, or an address in the tenant's param kedaVaultAddresses
-        - expression: object.?spec.?filePath.orValue('') == '' || 'operator' in params.kedaPodIdentities
-          message: filePath reads a file of the operator's, which needs operator in the tenant's param kedaPodIdentities
+        - expression: object.?spec.?filePath.orValue('') == '' || object.spec.filePath in params.kedaFilePaths
+          message: filePath reads a file of the operator's, so it must be in the tenant's param kedaFilePaths
         - expression: >-
             'operator' in params.kedaPodIdentities ||
             [?object.?spec.?secretTargetRef, ?object.?spec.?configMapTargetRef, ?object.?spec.?env,

@@ -64,13 +64,13 @@ spec:
         # Nested ones have no schema, and their keys are filled in as templates
         # and read without regard to case. So only known keys pass.
         - expression: >-
-            findObjects(object.?spec.orValue({}), ['generators', 'matrix', 'merge']).all(generator, generator.all(key,
+            findObjects({'generators': object.?spec.?generators.orValue([])}, ['generators', 'matrix', 'merge']).all(generator, generator.all(key,
               key in ['list', 'git', 'matrix', 'merge', 'selector', 'generators', 'mergeKeys', 'template'] ||
               key in params.argoGenerators))
           message: a generator other than list, matrix and merge must be in the tenant's param argoGenerators
         - expression: >-
             'git' in params.argoGenerators ||
-            findObjects(object.?spec.orValue({}), ['generators']).all(generator, generator.?git.orValue({}).all(key, value,
+            findObjects({'generators': object.?spec.?generators.orValue([])}, ['generators']).all(generator, generator.?git.orValue({}).all(key, value,
               key in ['directories', 'files', 'pathParamPrefix', 'requeueAfterSeconds', 'revision', 'template', 'values'] ||
               (key == 'repoURL' && ('git/' + value) in params.argoGenerators)))
           message: the git generator reads with Argo CD's credentials, and needs git or git/REPO-URL in the tenant's param argoGenerators

@@ -44,6 +44,21 @@
     spec:
       template: {metadata: {}, spec: {project: team, destination: {name: in-cluster, namespace: team-a}}}
       generators: [{matrix: {generators: [{list: {elements: [{env: dev}]}}]}}]
+- name: a set whose chart has values with the names of generators
+  params: {argoProjects: [team]}
+  object:
+    apiVersion: argoproj.io/v1alpha1
+    kind: ApplicationSet
+    spec:
+      template:
+        metadata: {}
+        spec:
+          project: team
+          destination: {name: in-cluster, namespace: team-a}
+          source:
+            repoURL: https://charts.example
+            helm: {valuesObject: {matrix: {serverName: chat.example}, generators: [{git: {depth: 1}}]}}
+      generators: [{list: {elements: [{env: dev}]}}]
 - name: a set with a templated project
   params: {argoProjects: [team]}
   object:

@@ -81,6 +81,30 @@
               jsonPatches: [{op: remove, path: /spec/template/spec}]
   refused: leave identityRef alone
   allowedBy: *unchecked
+- name: a patch of the identity of a machine of another provider
+  object:
+    apiVersion: cluster.x-k8s.io/v1beta1
+    kind: ClusterClass
+    spec:
+      patches:
+        - name: patch
+          definitions:
+            - selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, kind: OtherMachineTemplate, matchResources: {controlPlane: true}}
+              jsonPatches: [{op: remove, path: /spec/template/spec/identityRef/type}]
+  refused: leave identityRef alone
+  allowedBy: *unchecked
+- name: a patch of the whole spec of a cluster of another provider
+  object:
+    apiVersion: cluster.x-k8s.io/v1beta1
+    kind: ClusterClass
+    spec:
+      patches:
+        - name: patch
+          definitions:
+            - selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta1, kind: OtherClusterTemplate, matchResources: {infrastructureCluster: true}}
+              jsonPatches: [{op: remove, path: /spec/template/spec}]
+  refused: leave identityRef alone
+  allowedBy: *unchecked
 - name: a patch of embedded resources
   object:
     apiVersion: cluster.x-k8s.io/v1beta2

@@ -74,13 +74,14 @@
         credential: {serviceAccountName: own, serviceAccount: /var/run/token}
   refused: hashiCorpVault needs
   allowedBy: *vault
-- name: a file of the operator's
+- name: a file of the operator's, for a tenant that may use its identity
+  params: {kedaPodIdentities: [operator]}
   object:
     apiVersion: keda.sh/v1alpha1
     kind: TriggerAuthentication
-    spec: {filePath: credentials.json}
+    spec: {filePath: billing.json}
   refused: filePath reads
-  allowedBy: *operator
+  allowedBy: {kedaFilePaths: [billing.json]}
 - name: a role that comes from a Secret
   object:
     apiVersion: keda.sh/v1alpha1

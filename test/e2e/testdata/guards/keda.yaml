@@ -11,6 +11,7 @@
         - {type: aws-sqs-queue, metadata: {identityOwner: pod}, authenticationRef: {kind: TriggerAuthentication, name: own}}
         - {type: aws-sqs-queue, metadata: {identityOwner: ""}}
         - {type: mongodb, metadata: {connectionString: "mongodb://app:p%41ss@db.example/?authMechanism=SCRAM-SHA-256&appName=a%20b"}}
+        - {type: mongodb, metadata: {scheme: mongodb+srv, host: db.example, dbName: orders}}
 - name: a ScaledObject with a listed and an unlisted shared authentication
   params: {kedaClusterAuthentications: [queue]}
   object:
@@ -92,6 +93,15 @@
     spec:
       scaleTargetRef: {name: app}
       triggers: [{type: mongodb, metadata: {scheme: "mongodb://db.example/?authMechanism=MONGODB-OIDC&appName="}}]
+  refused: MONGODB-OIDC
+  allowedBy: *operator
+- name: MongoDB with options that start in its scheme and go on in its database's name
+  object:
+    apiVersion: keda.sh/v1alpha1
+    kind: ScaledObject
+    spec:
+      scaleTargetRef: {name: app}
+      triggers: [{type: mongodb, metadata: {scheme: "mongodb://id@db.example/?appName=", dbName: "db&authMechanism=MONGODB-OIDC"}}]
   refused: MONGODB-OIDC
   allowedBy: *operator
 - name: a trigger of an unlisted type
