@@ -151,18 +151,19 @@ func (b *Book) raise(ctx context.Context) error {
 
 func (b *Book) setBarriers(handed map[bucket]uint64, revision uint64) {
 	now := time.Now().Unix()
+	// A client may hold any older version, from an object or from before a restart.
+	// The current one is let pass unless it is known to have been handed out, or on
+	// an idle cluster no watch could follow the next list.
+	atLeast := max(revision, 1) - 1
 	if _, known := b.own.Barriers[othersBucket]; !known {
-		// A process that keeps no record may have served before. The current version
-		// is let pass, or on an idle cluster no watch could follow the first list.
-		b.own.Barriers[othersBucket] = barrier{Version: max(revision, 1) - 1, Raised: now}
+		b.own.Barriers[othersBucket] = barrier{Version: atLeast, Raised: now} // for a process that kept no record
 	}
-	// Only what was handed out needs a barrier, but what other processes did is unknown.
-	byOthers := b.own.Barriers[othersBucket].Version
+	atLeast = max(atLeast, b.own.Barriers[othersBucket].Version)
 	if len(b.peers) > 0 || handed[othersBucket] != 0 {
-		byOthers = Unseen
+		atLeast = Unseen
 	}
 	for key, version := range handed {
-		b.own.Barriers[key] = later(b.own.Barriers[key], barrier{Version: max(version, byOthers), Raised: now})
+		b.own.Barriers[key] = later(b.own.Barriers[key], barrier{Version: max(version, atLeast), Raised: now})
 	}
 	// This also lowers the barriers of a cluster that was restored to an earlier version.
 	for key, raised := range b.own.Barriers {

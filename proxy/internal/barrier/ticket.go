@@ -108,7 +108,18 @@ func (t *Ticket) Resume(ctx context.Context, version uint64, resource Resource) 
 	if b.isBehind(ctx, version, latest, resource) {
 		return errGrantsChanged()
 	}
+	t.Hand(version)
 	return nil
+}
+
+// AwaitBarriers gives those that are being raised a moment, so that a list which
+// begins now is not behind them.
+func (t *Ticket) AwaitBarriers(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if t.book.await(ctx, func() bool { return !t.awaitsBarrier() }) == nil {
+		t.book.mu.Unlock()
+	}
 }
 
 func (t *Ticket) awaitsBarrier() bool {

@@ -43,7 +43,7 @@ func (c Codec) parseTable(e *Event) error {
 		e.Columns = object.Columns
 	}
 	if len(object.Rows) == 1 {
-		head, err := c.readRow(&object.Rows[0])
+		head, err := c.readRow(e.Type, &object.Rows[0])
 		if err != nil {
 			return err
 		}
@@ -56,11 +56,12 @@ func (c Codec) parseTable(e *Event) error {
 }
 
 // readRow returns the head of a row's object, and drops the object if the client wants none.
-func (c Codec) readRow(row *tableRow) (head objectHead, err error) {
+// A bookmark keeps its own, which says whether it is the closing one.
+func (c Codec) readRow(eventType watch.EventType, row *tableRow) (head objectHead, err error) {
 	if row.Object != nil {
 		err = kjson.UnmarshalCaseSensitivePreserveInts(row.Object, &head)
 	}
-	if c.BareRows {
+	if c.BareRows && eventType != watch.Bookmark {
 		row.Object = nil
 	}
 	return head, err
@@ -68,7 +69,7 @@ func (c Codec) readRow(row *tableRow) (head objectHead, err error) {
 
 // rowEvent returns the event that holds one row of a listed Table.
 func (c Codec) rowEvent(eventType watch.EventType, kind metav1.TypeMeta, row tableRow) (*Event, error) {
-	head, err := c.readRow(&row)
+	head, err := c.readRow(eventType, &row)
 	if err != nil {
 		return nil, err
 	}

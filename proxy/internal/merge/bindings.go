@@ -108,6 +108,7 @@ func (all *bindings) open(ctx context.Context, r *Read, maxAge time.Duration) (*
 		return nil, err
 	}
 	v.ticket = all.book.Open(r.ViewKeys, b.leftOut(refused))
+	v.ticket.AwaitBarriers(ctx)
 	v.close = func() {
 		v.ticket.Close()
 		all.done(b)

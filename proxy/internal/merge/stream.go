@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// closeTimeout is how long a WebSocket that has been ended gets for its last event.
-	closeTimeout = time.Second
+	// closeTimeout is how long a watch that has been ended gets for its last event.
+	closeTimeout = 5 * time.Second
 	// joinedBytes is the size up to which frames are joined into one write.
 	joinedBytes = 256 << 10
 )
@@ -176,6 +176,8 @@ func (s *eventStream) refuse(ctx context.Context, refusal *wire.Refusal) error {
 			return err
 		}
 	}
+	// The deadline that ended the watch may have passed before this goroutine ran again.
+	_ = http.NewResponseController(s.w).SetWriteDeadline(time.Now().Add(closeTimeout)) // an embedder's writer may have no deadlines
 	e, err := s.codec.Error(refusal.Status())
 	if err != nil {
 		return err

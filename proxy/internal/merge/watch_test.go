@@ -407,3 +407,12 @@ func TestOnlyWhoOpensAFeedPaysForIt(t *testing.T) {
 		}
 	})
 }
+
+func TestAVersionThatNoListHandedOutIsBehindAChangeToo(t *testing.T) {
+	forBothSources(t, func(s *scene) {
+		s.write("a", "c", "foreign")
+		s.reload(policyFor(s.read("watch", "").Shared, "a", "c"))
+		s.want(s.from(101), events.GrantsChanged)
+		s.want(s.from(103))
+	})
+}
