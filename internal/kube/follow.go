@@ -154,7 +154,7 @@ func (m *mirror[T, V]) Update(item any) error {
 	if err != nil {
 		m.damaged = true
 		m.fail(err)
-		return nil //nolint:nilerr // the reflector would only log it
+		return nil // the reflector would only log it
 	}
 	m.change(func() { m.values[object.GetName()] = value })
 	return nil
