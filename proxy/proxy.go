@@ -154,7 +154,7 @@ func (p *Proxy) Recheck() {
 // endOutdatedWatches returns once no watch is served by an earlier policy.
 func (p *Proxy) endOutdatedWatches() {
 	p.publisher.awaitPublished()
-	for _, s := range p.streams.list() {
+	for _, s := range p.affectedStreams() {
 		if s.request.isWatch() {
 			s.checkGrant()
 		}

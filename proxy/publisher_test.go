@@ -13,8 +13,8 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
-	"gatehouse.dev/gatehouse/proxy/internal/barrier"
 	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+	"gatehouse.dev/gatehouse/proxy/internal/barrier"
 )
 
 // roleEvents is an apiserver without ClusterRoles, whose one watch sends what the test writes.

@@ -41,7 +41,9 @@ type stream struct {
 	// ruleGone wakes the goroutine that follows the object, if there is one.
 	ruleGone chan struct{}
 	timer    *time.Timer
-	closed   bool
+	// due is when the timer fires, or zero.
+	due    time.Time
+	closed bool
 }
 
 // open has the stream judged from now on, and returns the context that ends

@@ -29,6 +29,7 @@ func (s *stream) schedule(current *snapshot, until time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.judgedBy.Store(current.Policy)
+	s.due = next
 	switch {
 	case s.closed || next.IsZero():
 	case s.timer == nil:
@@ -36,6 +37,13 @@ func (s *stream) schedule(current *snapshot, until time.Time) {
 	default:
 		s.timer.Reset(time.Until(next))
 	}
+}
+
+// isDue reports whether the stream's timer has fired, or is about to.
+func (s *stream) isDue() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return hasPassed(s.due, time.Now())
 }
 
 // checkGrant ends the stream unless it would be admitted now. It never blocks.

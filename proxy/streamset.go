@@ -94,8 +94,8 @@ func (set *streamSet) sweep(ctx context.Context, woken <-chan struct{}, affected
 
 // affectedStreams returns the streams that the snapshot in force may judge
 // differently than before. It leaves out only watches, which are the many and
-// depend on no object: those whose caller is neither revoked nor, before or
-// after, in a tenant that has changed. Their timers still cover every expiry.
+// depend on no object: those that have reached no expiry, and whose caller is
+// neither revoked nor, before or after, in a tenant that has changed.
 func (p *Proxy) affectedStreams() []*stream {
 	current := p.publisher.snapshot()
 	// A stream may have opened under a policy that no sweep saw, so each is
@@ -103,7 +103,7 @@ func (p *Proxy) affectedStreams() []*stream {
 	changesSince := map[*authz.Policy]authz.Changes{}
 	return slices.DeleteFunc(p.streams.list(), func(s *stream) bool {
 		judgedBy := s.judgedBy.Load()
-		if judgedBy == nil || !s.request.isWatch() || current.revoked(s.caller.Identity) {
+		if judgedBy == nil || !s.request.isWatch() || s.isDue() || current.revoked(s.caller.Identity) {
 			return false
 		}
 		changes, known := changesSince[judgedBy]

@@ -9,7 +9,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 )
 
-// publish puts tenants in force, and tells no sweep.
+// publish puts tenants in force, and tells neither a sweep nor the barriers.
 func (r *rig) publish(tenants ...authz.Tenant) {
 	settings := r.proxy.publisher.snapshot().Settings
 	var err error
@@ -17,7 +17,7 @@ func (r *rig) publish(tenants ...authz.Tenant) {
 	if err != nil {
 		r.Fatal(err)
 	}
-	r.proxy.publisher.configure(settings)
+	r.proxy.publisher.current.Store(r.proxy.publisher.join(settings))
 }
 
 func TestAChangeJudgesAgainOnlyTheWatchesThatItCanAffect(t *testing.T) {
@@ -80,6 +80,22 @@ func TestAWatchThatAChangePassedOverStillEndsOnTime(t *testing.T) {
 			r.Fatal("a change to another tenant ended the watch")
 		}
 		advance(time.Second)
+		if watch.open() {
+			r.Error("the watch outlived its membership")
+		}
+	})
+}
+
+func TestABarrierDoesNotWaitForALateTimerToEndAWatch(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.answer = idle
+		brief := tenant("a", "alice")
+		brief.Spec.Members[0].Expires = time.Now().Add(time.Second)
+		r.configure(brief)
+		watch := r.get("alice", watchPods)
+		r.proxy.streams.list()[0].timer.Stop()
+		advance(time.Second)
+		r.proxy.endOutdatedWatches()
 		if watch.open() {
 			r.Error("the watch outlived its membership")
 		}
