@@ -96,13 +96,18 @@ will not know the provider's CA):
 
 Other callers:  %s
                 %s
-Administrator:  %s (straight to the apiserver)
 Configuration:  %s (reloaded when you save it)
 Audit log:      %s
-OIDC issuer:    %s (under the same CA)
 
-To try the README's setup on this cluster, give the administrator's kubeconfig
-to "gatehouse init". Ctrl-C stops everything and removes these files.
+To set up a Gatehouse of your own on this cluster, follow docs/tutorial.md with
+the PATH above and these. ADMIN goes straight to the apiserver.
+
+  export ADMIN=%s
+  export ISSUER=%s
+  export ISSUER_CA=%s
+
+Ctrl-C stops everything and removes these files.
 `, c.alice.Kubeconfig, filepath.Dir(g.Command().Path), c.kubectlDir, signInPassword, g.URL, g.Path("ca.crt"),
-		c.bob.Kubeconfig, c.agent.Kubeconfig, bed.Cluster.AdminKubeconfig, g.ConfigFile, g.Path("audit.log"), bed.Provider.Issuer)
+		c.bob.Kubeconfig, c.agent.Kubeconfig, g.ConfigFile, g.Path("audit.log"),
+		bed.Cluster.AdminKubeconfig, bed.Provider.Issuer, g.Path("ca.crt"))
 }
