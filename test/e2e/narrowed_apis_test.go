@@ -38,8 +38,11 @@ func (s *narrowedSite) awaitCode(t *testing.T, path string, code int) {
 }
 
 func TestACustomResourceIsNarrowedAsSoonAsItIsServed(t *testing.T) {
-	t.Parallel()
-	s := startNarrowedSite(t, 3, nil)
+	forEachSource(t, checkCustomResources)
+}
+
+func checkCustomResources(t *testing.T, source feedSource) {
+	s := source.startSite(t, 3, nil)
 	group := s.team + ".example.com"
 	api := "/apis/" + group + "/v1"
 	letViewersRead(t, group)
@@ -64,7 +67,8 @@ func TestACustomResourceIsNarrowedAsSoonAsItIsServed(t *testing.T) {
 	// The apiserver itself answers 429 until its cache of the resource is ready.
 	var first testbed.Response
 	testbed.Eventually(t, func() error {
-		if first = s.Get(t, s.token, api+"/widgets"); first.Code == http.StatusTooManyRequests {
+		first = s.Get(t, s.token, api+"/widgets")
+		if first.Code == http.StatusTooManyRequests {
 			return errors.New(first.Body)
 		}
 		return nil
@@ -90,7 +94,13 @@ func TestACustomResourceIsNarrowedAsSoonAsItIsServed(t *testing.T) {
 	// Custom resources have no protobuf, which typed clients ask for first.
 	req := s.Request(t, s.token, http.MethodGet, api+"/widgets", "")
 	req.Header.Set("Accept", runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON)
-	s.Do(t, req).Want(t, http.StatusOK, s.namespaces...)
+	// The apiserver's own lists of them have a continue even when it is empty.
+	s.Do(t, req).Want(t, http.StatusOK, s.namespaces...).Want(t, http.StatusOK, `"continue":""`)
+
+	req = s.Request(t, s.token, http.MethodGet, api+"/widgets?watch", "")
+	watch := s.Open(t, req)
+	testbed.Check(t, watch.Body.Close())
+	s.wantSource(t, watch.Header, source)
 }
 
 // Like metrics.k8s.io, the API ignores limit and has no watch and no resourceVersion.

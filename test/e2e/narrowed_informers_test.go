@@ -11,11 +11,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -26,7 +28,8 @@ import (
 	"gatehouse.dev/gatehouse/test/testbed"
 )
 
-// In each round one slice is held back while an object that nothing touches
+// After the first cuts, which follow events in order, nobody may list again.
+// In each later round one slice is held back while an object that nothing touches
 // again is created in it, and the informers get a later event from another
 // slice before they are cut off. Resuming every slice from that event's
 // resourceVersion would lose the object for good.
@@ -45,6 +48,13 @@ func TestInformersEndUpEqualToTheTruth(t *testing.T) {
 	run.start(config)
 	run.awaitTruth("an empty start")
 
+	for round := range cuts {
+		run.awaitKey(putInEach(t, fmt.Sprint("in-order-", round), s.namespaces[round%len(s.namespaces)])[0])
+		front.Cut()
+	}
+	run.awaitKey(putInEach(t, "resumed", s.namespaces[0])[0])
+	run.wantResumed()
+
 	for round := range cuts + 2 {
 		order := run.random.Perm(len(s.namespaces))
 		slow, fast := s.namespaces[order[0]], s.namespaces[order[1]]
@@ -54,7 +64,6 @@ func TestInformersEndUpEqualToTheTruth(t *testing.T) {
 		run.awaitKey(putInEach(t, fmt.Sprint("overtaking-", round), fast)[0])
 
 		if round == cuts {
-			run.wantResumed(cuts)
 			s.Kill()
 			run.write(10)
 			testbed.Check(t, s.Start())
@@ -112,13 +121,43 @@ type informerRun struct {
 	site   *narrowedSite
 	random *rand.Rand
 	// informers are kept by their User-Agent.
-	informers map[string]cache.SharedInformer
+	informers map[string]reflected
+	requests  requestLog
 }
 
-// withoutStreamingLists is client-go's way to turn them off for one informer.
-type withoutStreamingLists bool
+// reflected is the part of an informer that lists and watches, and what it holds.
+type reflected struct {
+	*cache.Reflector
+	store cache.Store
+}
 
-func (w withoutStreamingLists) IsWatchListSemanticsUnSupported() bool { return bool(w) }
+// requestLog keeps what clients have sent.
+type requestLog struct {
+	mu       sync.Mutex
+	requests []*http.Request
+}
+
+func (l *requestLog) all() []*http.Request {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.requests)
+}
+
+func (l *requestLog) wrap(next http.RoundTripper) http.RoundTripper {
+	return loggedTransport{l, next}
+}
+
+type loggedTransport struct {
+	log  *requestLog
+	next http.RoundTripper
+}
+
+func (t loggedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	t.log.mu.Lock()
+	t.log.requests = append(t.log.requests, request)
+	t.log.mu.Unlock()
+	return t.next.RoundTrip(request)
+}
 
 func listWatchOf[L runtime.Object](client interface {
 	List(context.Context, metav1.ListOptions) (L, error)
@@ -131,12 +170,13 @@ func listWatchOf[L runtime.Object](client interface {
 }
 
 func (r *informerRun) start(base *rest.Config) {
-	r.informers = map[string]cache.SharedInformer{}
+	r.informers = map[string]reflected{}
 	resource := corev1.SchemeGroupVersion.WithResource("limitranges")
 	for _, mode := range []string{"streaming", "listing"} {
 		for _, kind := range []string{"typed", "dynamic", "metadata"} {
 			config := rest.CopyConfig(base)
 			config.UserAgent = mode + "-" + kind
+			config.Wrap(r.requests.wrap)
 			var source *cache.ListWatch
 			var example runtime.Object
 			switch kind {
@@ -148,16 +188,20 @@ func (r *informerRun) start(base *rest.Config) {
 			default:
 				source, example = listWatchOf(metadata.NewForConfigOrDie(config).Resource(resource)), &metav1.PartialObjectMetadata{}
 			}
-			informer := cache.NewSharedInformer(cache.ToListWatcherWithWatchListSemantics(source, withoutStreamingLists(mode == "listing")), example, 0)
-			_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) {
-				if name, _ := cache.ObjectToName(object); !slices.Contains(r.site.namespaces, name.Namespace) {
+			store := cache.NewStore(func(object any) (string, error) {
+				name, err := cache.ObjectToName(object)
+				if !slices.Contains(r.site.namespaces, name.Namespace) {
 					r.t.Errorf("%s saw %s", config.UserAgent, name)
 				}
-			}})
-			testbed.Check(r.t, err)
-			r.informers[config.UserAgent] = informer
+				return name.String(), err
+			})
+			// The usual pause before another list doubles with each round.
+			options := cache.ReflectorOptions{Backoff: &wait.Backoff{Duration: 100 * time.Millisecond}}
+			reflector := cache.NewReflectorWithOptions(
+				cache.ToListWatcherWithWatchListSemantics(source, testbed.WithoutStreamingLists(mode == "listing")), example, store, options)
+			r.informers[config.UserAgent] = reflected{reflector, store}
 			var running sync.WaitGroup
-			running.Go(func() { informer.RunWithContext(r.t.Context()) })
+			running.Go(func() { reflector.RunWithContext(r.t.Context()) })
 			r.t.Cleanup(running.Wait)
 		}
 	}
@@ -171,7 +215,8 @@ func (r *informerRun) write(most int) {
 			Namespace: namespaces[r.random.IntN(len(namespaces))], Name: fmt.Sprint("item-", r.random.IntN(3)),
 			Labels: map[string]string{"value": fmt.Sprint(r.random.Uint32())},
 		}
-		if putLimitRange(r.t, object); r.random.IntN(3) == 0 {
+		putLimitRange(r.t, object)
+		if r.random.IntN(3) == 0 {
 			testbed.Check(r.t, bed.Cluster.Client.CoreV1().LimitRanges(object.Namespace).Delete(r.t.Context(), object.Name, metav1.DeleteOptions{}))
 		}
 	}
@@ -182,11 +227,11 @@ func (r *informerRun) await(condition func(versions map[string]string) error) {
 	testbed.Eventually(r.t, func() (err error) {
 		for name, informer := range r.informers {
 			versions := map[string]string{}
-			for _, item := range informer.GetStore().List() {
+			for _, item := range informer.store.List() {
 				object, _ := item.(metav1.Object)
 				versions[cache.MetaObjectToName(object).String()] = object.GetResourceVersion()
 			}
-			if !informer.HasSynced() {
+			if informer.LastSyncResourceVersion() == "" {
 				err = errors.Join(err, fmt.Errorf("%s has not synced", name))
 			} else if failure := condition(versions); failure != nil {
 				err = errors.Join(err, fmt.Errorf("%s %w", name, failure))
@@ -229,24 +274,24 @@ func (r *informerRun) awaitTruth(when string) {
 
 // wantResumed rules out the easy way to be right, which is to make clients
 // list again after every cut, and checks that each informer is what it is called.
-func (r *informerRun) wantResumed(cuts int) {
+func (r *informerRun) wantResumed() {
 	lists := map[string]int{}
-	for _, request := range r.site.Relay.Impersonated() {
+	for _, request := range r.requests.all() {
 		name, query := request.Header.Get("User-Agent"), request.URL.Query()
 		streams := query.Has("sendInitialEvents")
-		if !strings.Contains(request.URL.Path, r.site.namespaces[0]) || query.Has("watch") && !streams {
+		if query.Has("watch") && !streams {
 			continue
 		}
 		lists[name]++
-		if streams && strings.HasPrefix(name, "listing") || !streams && lists[name] == 1 && strings.HasPrefix(name, "streaming") ||
-			strings.HasSuffix(name, "typed") && !strings.HasPrefix(request.Header.Get("Accept"), runtime.ContentTypeProtobuf) {
+		wrongStart := lists[name] == 1 && streams != strings.HasPrefix(name, "streaming")
+		wrongForm := strings.HasSuffix(name, "typed") && !strings.HasPrefix(request.Header.Get("Accept"), runtime.ContentTypeProtobuf)
+		if wrongStart || wrongForm {
 			r.t.Errorf("%s asked for %s in %s", name, request.URL, request.Header.Get("Accept"))
 		}
 	}
 	for name := range r.informers {
-		if lists[name] == 0 || lists[name] >= cuts {
-			r.t.Errorf("%s listed %d times over %d cuts", name, lists[name], cuts)
+		if lists[name] != 1 {
+			r.t.Errorf("%s listed %d times", name, lists[name])
 		}
 	}
-	r.t.Logf("lists over %d cuts: %v", cuts, lists)
 }

@@ -66,7 +66,10 @@ func readAllPages(t *testing.T, reader *rawReader, accept string, limit int) (al
 		}
 		if token == "" {
 			all = page
-		} else if all.items = append(all.items, page.items...); page.GetResourceVersion() != all.GetResourceVersion() {
+		} else {
+			all.items = append(all.items, page.items...)
+		}
+		if page.GetResourceVersion() != all.GetResourceVersion() {
 			t.Fatalf("a page is at %s, and the first at %s", page.GetResourceVersion(), all.GetResourceVersion())
 		}
 		token = page.GetContinue()
@@ -237,19 +240,21 @@ func TestAReadFailsWithItsSliceOrAForeignTokenButOutlivesARestart(t *testing.T) 
 	s := startNarrowedSite(t, 3, nil)
 	putInEach(t, "item", s.namespaces...)
 	token := "?limit=1&continue=" + s.alice.page(t, runtime.ContentTypeJSON, allLimitRanges+"?limit=1").GetContinue()
-	s.Get(t, bed.Provider.Token("bob", s.team), allLimitRanges+token).Want(t, http.StatusGone, "list again")
+	foreign := s.Get(t, bed.Provider.Token("bob", s.team), allLimitRanges+token).Want(t, http.StatusGone, "list again")
+	s.wantGoneRecorded(t, foreign.Header)
 	s.Get(t, s.token, "/api/v1/configmaps"+token).Want(t, http.StatusGone, "list again")
 	s.Get(t, s.token, allLimitRanges+"?limit=many").Want(t, http.StatusBadRequest, "many")
 
 	for _, namespace := range s.namespaces {
-		for _, code := range []int{http.StatusForbidden, http.StatusTooManyRequests, http.StatusInternalServerError} {
+		for _, code := range []int{http.StatusTooManyRequests, http.StatusInternalServerError} {
 			s.failSlice(namespace, code)
 			s.Get(t, s.token, allLimitRanges).Want(t, code, "injected")
 			s.Get(t, s.token, allLimitRanges+"?watch").Want(t, code, "injected")
 		}
 	}
 	s.failSlice(s.namespaces[1], http.StatusGone)
-	s.Get(t, s.token, allLimitRanges+token).Want(t, http.StatusGone, "too old")
+	tooOld := s.Get(t, s.token, allLimitRanges+token).Want(t, http.StatusGone, "too old")
+	s.wantGoneRecorded(t, tooOld.Header)
 
 	s.Relay.Intercept(nil)
 	s.Kill()

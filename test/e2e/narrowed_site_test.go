@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -45,6 +46,7 @@ func readForms() []readForm {
 // objects that tenant must never see.
 type narrowedSite struct {
 	*testbed.Gatehouse
+	source          feedSource
 	team, neighbour string
 	namespaces      []string
 	token           string
@@ -53,18 +55,34 @@ type narrowedSite struct {
 
 func startNarrowedSite(t *testing.T, namespaces int, more func(*narrowedSite) string) *narrowedSite {
 	t.Helper()
-	s := &narrowedSite{team: testbed.Name("team"), neighbour: testbed.Name("neighbour")}
-	for i := range namespaces {
-		s.namespaces = append(s.namespaces, fmt.Sprint(s.team, "-", i))
-	}
+	return namespacesSource.startSite(t, namespaces, more)
+}
+
+// startSite gives the tenant that many namespaces. More, if it is not nil, returns further documents.
+func (source feedSource) startSite(t *testing.T, namespaces int, more func(*narrowedSite) string) *narrowedSite {
+	t.Helper()
+	s := source.newSite(namespaces)
 	documents := s.documents(s.namespaces...)
 	if more != nil {
 		documents += more(s)
 	}
-	s.Gatehouse = bed.Gatehouse(t, testbed.GatehouseOptions{Documents: documents, Relay: true})
-	s.token = bed.Provider.Token("alice", s.team)
-	s.alice = newRawReader(t, s.Config(s.token))
+	s.start(t, testbed.GatehouseOptions{Documents: documents, Spec: source.spec(), Relay: true})
 	return s
+}
+
+func (source feedSource) newSite(namespaces int) *narrowedSite {
+	s := &narrowedSite{source: source, team: testbed.Name("team"), neighbour: testbed.Name("neighbour")}
+	for i := range namespaces {
+		s.namespaces = append(s.namespaces, fmt.Sprint(s.team, "-", i))
+	}
+	s.token = bed.Provider.Token("alice", s.team)
+	return s
+}
+
+func (s *narrowedSite) start(t *testing.T, options testbed.GatehouseOptions) {
+	t.Helper()
+	s.Gatehouse = bed.Gatehouse(t, options)
+	s.alice = newRawReader(t, s.Config(s.token))
 }
 
 func (s *narrowedSite) documents(namespaces ...string) string {
@@ -101,7 +119,7 @@ func putInEach(t *testing.T, name string, namespaces ...string) (keys []string) 
 // rawReader lists and watches with an Accept header of the test's choice, and
 // decodes with Kubernetes' own codecs.
 type rawReader struct {
-	host   string
+	config *rest.Config
 	client *http.Client
 	codecs serializer.CodecFactory
 }
@@ -111,14 +129,14 @@ func newRawReader(t *testing.T, config *rest.Config) *rawReader {
 	client, err := rest.HTTPClientFor(config)
 	scheme := runtime.NewScheme()
 	testbed.Check(t, errors.Join(err, corev1.AddToScheme(scheme), metav1.AddMetaToScheme(scheme)))
-	return &rawReader{config.Host, client, serializer.NewCodecFactory(scheme)}
+	return &rawReader{config, client, serializer.NewCodecFactory(scheme)}
 }
 
 func (r *rawReader) open(t *testing.T, accept, path string) *http.Response {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), testbed.Patience)
 	t.Cleanup(cancel)
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.host+path, nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.config.Host+path, nil)
 	testbed.Check(t, err)
 	req.Header.Set("Accept", accept)
 	resp, err := r.client.Do(req)
@@ -198,7 +216,8 @@ func (r *rawReader) wantListed(t *testing.T, path string, want ...string) string
 
 func wantSameKeys(t *testing.T, what string, got, want []string) {
 	t.Helper()
-	if got, want = slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want)); !slices.Equal(got, want) {
+	got, want = slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))
+	if !slices.Equal(got, want) {
 		t.Errorf("%s:\n got %v\nwant %v", what, got, want)
 	}
 }
@@ -207,6 +226,9 @@ type rawWatch struct {
 	*restwatch.Decoder
 	reader *rawReader
 	name   string
+	header http.Header
+	// received holds every byte of the events that have been read.
+	received *bytes.Buffer
 }
 
 func (r *rawReader) watch(t *testing.T, accept, path string) *rawWatch {
@@ -217,8 +239,14 @@ func (r *rawReader) watch(t *testing.T, accept, path string) *rawWatch {
 	if !ok || !strings.Contains(accept, mediaType) {
 		t.Fatalf("asked for %s and got %s", accept, mediaType)
 	}
-	frames := streaming.NewDecoder(info.StreamSerializer.NewFrameReader(resp.Body), info.StreamSerializer)
-	return &rawWatch{restwatch.NewDecoder(frames, info.Serializer), r, path + " in " + accept}
+	w := &rawWatch{reader: r, name: path + " in " + accept, header: resp.Header, received: &bytes.Buffer{}}
+	body := struct {
+		io.Reader
+		io.Closer
+	}{io.TeeReader(resp.Body, w.received), resp.Body}
+	frames := streaming.NewDecoder(info.StreamSerializer.NewFrameReader(body), info.StreamSerializer)
+	w.Decoder = restwatch.NewDecoder(frames, info.Serializer)
+	return w
 }
 
 // next returns an event as "TYPE KEY", "BOOKMARK", "END" for a closing

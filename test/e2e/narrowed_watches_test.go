@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"errors"
-	"net/http"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,8 +13,11 @@ import (
 const streamingList = "?watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
 
 func TestNarrowedWatchInEverySpellingAndForm(t *testing.T) {
-	t.Parallel()
-	s := startNarrowedSite(t, 3, func(s *narrowedSite) string { return testbed.Tenant(s.team+"-one", "view", s.namespaces[0]) })
+	forEachSource(t, checkEverySpellingAndForm)
+}
+
+func checkEverySpellingAndForm(t *testing.T, source feedSource) {
+	s := source.startSite(t, 3, func(s *narrowedSite) string { return testbed.Tenant(s.team+"-one", "view", s.namespaces[0]) })
 	putInEach(t, "before", s.neighbour)
 	before := putInEach(t, "before", s.namespaces...)
 
@@ -32,7 +34,8 @@ func TestNarrowedWatchInEverySpellingAndForm(t *testing.T) {
 				w.want(t, addedEvents(before[:count])...)
 				watches[w] = count
 			}
-			watches[reader.watch(t, form.watch, allLimitRanges+"?watch=true&resourceVersion="+version)] = count
+			watches[reader.watch(t, form.watch, watchFrom(version))] = count
+			watches[reader.watchOverWebSocket(t, form.watch, watchFrom(version))] = count
 			w := reader.watch(t, form.watch, allLimitRanges+streamingList)
 			w.want(t, addedEvents(before[:count])...)
 			w.want(t, "END")
@@ -50,24 +53,14 @@ func TestNarrowedWatchInEverySpellingAndForm(t *testing.T) {
 	for w := range watches {
 		w.want(t, "DELETED "+after[0])
 	}
-
-	websocket := s.Request(t, s.token, http.MethodGet, allLimitRanges+"?watch", "")
-	websocket.Header.Set("Connection", "Upgrade")
-	websocket.Header.Set("Upgrade", "websocket")
-	websocket.Header.Set("Origin", s.URL)
-	websocket.Header.Set("Sec-WebSocket-Version", "13")
-	websocket.Header.Set("Sec-WebSocket-Key", "AAAAAAAAAAAAAAAAAAAAAA==")
-	s.Do(t, websocket).Want(t, http.StatusBadRequest, "WebSocket", "one namespace at a time")
-	websocket.Header.Set("Authorization", "Bearer "+bed.Provider.Token("bob", s.team+"-one"))
-	s.Do(t, websocket).Want(t, http.StatusSwitchingProtocols)
-	if sent := s.Relay.Impersonated(); sent[len(sent)-1].URL.Path != "/api/v1/namespaces/"+s.namespaces[0]+"/limitranges" {
-		t.Errorf("a WebSocket watch of one slice went to %s", sent[len(sent)-1].URL)
-	}
 }
 
 func TestMergedWatchResumesFromItsBookmarks(t *testing.T) {
-	t.Parallel()
-	s := startNarrowedSite(t, 3, nil)
+	forEachSource(t, checkResumingFromBookmarks)
+}
+
+func checkResumingFromBookmarks(t *testing.T, source feedSource) {
+	s := source.startSite(t, 3, nil)
 	const accept, from = runtime.ContentTypeProtobuf, allLimitRanges + "?watch&allowWatchBookmarks=true&resourceVersion="
 	// With nothing to see, a streaming list is its closing bookmark alone.
 	putInEach(t, "unseen", s.neighbour)
@@ -85,16 +78,18 @@ func TestMergedWatchResumesFromItsBookmarks(t *testing.T) {
 	missed := putInEach(t, "missed", s.namespaces...)
 	s.alice.watch(t, accept, from+version).want(t, addedEvents(missed)...)
 
+	// A bookmark is as good for another member, and in another form.
 	for _, form := range readForms() {
-		w := s.member(t, s.team).watch(t, form.watch, from+version)
-		w.want(t, "ERROR 410")
-		w.want(t, "closed")
+		s.member(t, s.team).watch(t, form.watch, from+version).want(t, addedEvents(missed)...)
 	}
 }
 
 func TestWatchEndsWith410WhenItsSlicesChange(t *testing.T) {
-	t.Parallel()
-	s := startNarrowedSite(t, 1, nil)
+	forEachSource(t, checkChangesOfSlices)
+}
+
+func checkChangesOfSlices(t *testing.T, source feedSource) {
+	s := source.startSite(t, 1, nil)
 	const namespaces = "/api/v1/namespaces"
 	granted := s.namespaces
 	for _, step := range []struct {
@@ -117,18 +112,20 @@ func TestWatchEndsWith410WhenItsSlicesChange(t *testing.T) {
 			for _, path := range paths {
 				watches = append(watches, s.alice.watch(t, runtime.ContentTypeJSON, path), s.alice.watch(t, runtime.ContentTypeProtobuf, path))
 			}
+			for _, form := range readForms() {
+				watches = append(watches, s.alice.watchOverWebSocket(t, form.watch, paths[0]))
+			}
 			unchanged := s.member(t, s.neighbour).watch(t, runtime.ContentTypeJSON, allLimitRanges+streamingList+"&fieldSelector=metadata.name="+step.namespaces[len(step.namespaces)-1])
 			unchanged.want(t, "END")
 
 			granted = step.namespaces
 			testbed.Check(t, s.Reload(s.documents(granted...)))
 			for _, w := range watches {
-				w.want(t, "ERROR 410")
-				w.want(t, "closed")
+				s.wantGone(t, w)
 			}
 			// A client that was not there to be told must list again too.
 			for _, path := range paths {
-				s.alice.watch(t, runtime.ContentTypeJSON, path).want(t, "ERROR 410")
+				s.wantGone(t, s.alice.watch(t, runtime.ContentTypeJSON, path))
 			}
 			unchanged.want(t, addedEvents(putInEach(t, granted[len(granted)-1], s.neighbour))...)
 		})

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 )
 
 // Versions holds the resourceVersion of each object, by NAMESPACE/NAME.
@@ -61,7 +62,8 @@ func StartInformer(config *rest.Config, resource string, streaming bool) (*Infor
 	options := cache.ReflectorOptions{Name: resource, Backoff: &wait.Backoff{Duration: 100 * time.Millisecond, Jitter: 1}}
 	reflector := cache.NewReflectorWithOptions(cache.ToListWatcherWithWatchListSemantics(source, WithoutStreamingLists(!streaming)), nil, store, options)
 
-	ctx, cancel := context.WithCancel(context.Background())
+	// The zero logger is silent. Otherwise each try at a replica that is down would print a line.
+	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), klog.Logger{}))
 	var running sync.WaitGroup
 	running.Go(func() { reflector.RunWithContext(ctx) })
 	return &Informer{store: store, stop: func() {
