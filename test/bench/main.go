@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,7 @@ const maxRun = 45 * time.Minute
 type options struct {
 	rounds, requests, watches int
 	only, source, chart       string
+	against                   []string
 	alone                     bool
 	soak                      time.Duration
 }
@@ -38,6 +40,11 @@ func main() {
 	flag.StringVar(&o.only, "only", "", "run only these, separated by commas: "+strings.Join(measureNames(), ", "))
 	flag.StringVar(&o.source, "source", "", "measure feeds from this source only: shared or namespaces")
 	flag.BoolVar(&o.alone, "alone", false, "leave the other proxies out, while tuning")
+	flag.Func("against", "also measure the gatehouse binary at this path; may be repeated", func(path string) error {
+		absolute, err := filepath.Abs(path)
+		o.against = append(o.against, absolute)
+		return err
+	})
 	flag.StringVar(&o.chart, "chart", "", "write an SVG chart to this file")
 	flag.DurationVar(&o.soak, "soak", 0, "soak for this long instead")
 	plain := flag.String("plain", "", "be the httputil.ReverseProxy peer, with the files in this folder")

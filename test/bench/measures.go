@@ -47,9 +47,9 @@ func (b *bench) measures() []measure {
 
 func (b *bench) names() []string {
 	if b.alone {
-		return []string{gatehouse}
+		return append([]string{gatehouse}, b.against...)
 	}
-	return proxyNames()
+	return append(proxyNames(), b.against...)
 }
 
 // together starts every proxy afresh, for a measure in which they alternate.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -71,7 +72,12 @@ spec:
 // startGatehouse has OIDC, policy and the audit file on. It stands before the
 // fast upstream, or with none before the real apiserver.
 func startGatehouse(bed *testbed.Bed, fast *upstream, documents string) (*testbed.Gatehouse, *running, error) {
-	options := testbed.GatehouseOptions{Documents: documents, Instance: instance}
+	return startBuild(bed, "", fast, documents)
+}
+
+// startBuild is startGatehouse for another binary, or with "" for this one.
+func startBuild(bed *testbed.Bed, binary string, fast *upstream, documents string) (*testbed.Gatehouse, *running, error) {
+	options := testbed.GatehouseOptions{Documents: documents, Instance: instance, Binary: binary}
 	if fast != nil {
 		options.Spec = fmt.Sprintf("upstream: {servers: [%q]}", fast.server.URL)
 	}
@@ -95,6 +101,10 @@ func startGatehouse(bed *testbed.Bed, fast *upstream, documents string) (*testbe
 func (b *bench) start(name string) (*running, error) {
 	if name == gatehouse {
 		_, r, err := startGatehouse(b.bed, b.upstream, tenants(5, 1))
+		return r, err
+	}
+	if slices.Contains(b.against, name) {
+		_, r, err := startBuild(b.bed, name, b.upstream, tenants(5, 1))
 		return r, err
 	}
 	addr, err := testbed.FreeAddr()

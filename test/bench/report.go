@@ -86,7 +86,7 @@ func (t *targetTable) absolute(what, measure, subject string, most float64, unit
 func (s samples) report(w io.Writer, o options) {
 	_, _ = fmt.Fprintf(w, "Medians of %d rounds.\n\n| Proxy | %s | %s | %s | %s for %d watches |\n|---|--:|--:|--:|--:|\n",
 		o.rounds, requestCPU, listCPU, watchMemory, watchConnections, o.watches)
-	for _, name := range proxyNames() {
+	for _, name := range append(proxyNames(), o.against...) {
 		_, _ = fmt.Fprintf(w, "| %s | %.1f | %.2f | %.1f | %.0f |\n", name,
 			s.median(requestCPU, name), s.median(listCPU, name), s.median(watchMemory, name), s.median(watchConnections, name))
 	}
@@ -94,6 +94,9 @@ func (s samples) report(w io.Writer, o options) {
 	t := &targetTable{w: w, samples: s}
 	t.ratio("CPU per request against nginx, µs", requestCPU, gatehouse, nginx, 2)
 	t.ratio("The same with h2load as the client, µs", h2loadCPU, gatehouse, nginx, 2)
+	for _, binary := range o.against {
+		t.ratio("CPU per request against "+binary+", µs", requestCPU, gatehouse, binary, 1)
+	}
 	t.ratio("CPU per request against Caddy, µs", requestCPU, gatehouse, caddy, 0.7)
 	t.ratio("CPU per GiB of a one-slice list against Caddy, s", listCPU, gatehouse, caddy, 0.8)
 	t.absolute("Memory per idle watch", watchMemory, gatehouse, 48, "KiB")

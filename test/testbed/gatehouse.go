@@ -47,6 +47,7 @@ func (b *Bed) NewGatehouse(options GatehouseOptions) (_ *Gatehouse, err error) {
 	if err != nil {
 		return nil, err
 	}
+	g.binary = cmp.Or(options.Binary, g.binary)
 	g.Addr, err = FreeAddr()
 	if err != nil {
 		return nil, err

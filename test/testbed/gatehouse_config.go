@@ -39,6 +39,8 @@ type GatehouseOptions struct {
 	// Instance names the installation and its upstream user. It defaults to a
 	// new name; replicas share one.
 	Instance string
+	// Binary replaces the Bed's, to compare two builds.
+	Binary string
 }
 
 // Tenant returns a document, ready to be joined to others with +, in which the
