@@ -115,7 +115,7 @@ func NewACME(options ACMEOptions) (*ACME, error) {
 }
 
 func (o *ACMEOptions) normalize() error {
-	if _, err := httpsurl.Parse(o.Directory); err != nil {
+	if _, err := httpsurl.ParseAny(o.Directory); err != nil {
 		return errors.New("the directory is not an https:// URL; give the one that the CA publishes")
 	}
 	if len(o.Names) == 0 {

@@ -226,6 +226,13 @@ func TestClientCertificatesAreForClientsOnly(t *testing.T) {
 	}
 }
 
+func TestAnACMEDirectoryMayNameAUser(t *testing.T) {
+	_, err := certs.NewACME(certs.ACMEOptions{
+		Directory: "https://user@127.0.0.1/dir", Names: []string{"k8s.example.com"}, TLSListen: "127.0.0.1:0", Storage: newStorage(t),
+	})
+	check(t, err)
+}
+
 func TestACMEOptionsAreChecked(t *testing.T) {
 	for want, spoil := range map[string]func(*certs.ACMEOptions){
 		"not an https://":   func(o *certs.ACMEOptions) { o.Directory = "http://127.0.0.1/dir" },

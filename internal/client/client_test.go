@@ -170,6 +170,8 @@ func TestAddressesHaveOneSpelling(t *testing.T) {
 		"K8s.Example.com":                   "https://k8s.example.com",
 		"https://k8s.example.com:443/Path/": "https://k8s.example.com/Path",
 		"https://[::1]:8443/":               "https://[::1]:8443",
+		"https://k8s.example.com/?":         "https://k8s.example.com",
+		"https://k8s.example.com/k8s#":      "https://k8s.example.com/k8s",
 		"http://k8s.example.com":            "",
 		"https://al:secret@k8s.example.com": "",
 		"https://al:secret@k8s example":     "",

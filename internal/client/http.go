@@ -69,7 +69,7 @@ func ParseURL(address string) (string, error) {
 	if !strings.Contains(address, "://") {
 		address = "https://" + address
 	}
-	parsed, err := httpsurl.ParseBase(address)
+	parsed, err := httpsurl.ParseServer(address)
 	if errors.Is(err, httpsurl.ErrUser) {
 		return "", fmt.Errorf("the address %w, and use --user", err)
 	}

@@ -13,18 +13,25 @@ import (
 // ErrUser is the error for an address that holds a credential.
 var ErrUser = errors.New("has a user name or password; remove it")
 
-// Parse accepts an https:// URL that has a host, and no user or password.
-func Parse(address string) (*url.URL, error) {
+// ParseAny accepts every https:// URL that has a host.
+func ParseAny(address string) (*url.URL, error) {
 	u, err := url.Parse(address)
 	switch {
 	case err == nil && u.Scheme == "http":
 		return nil, errors.New("uses http, and Gatehouse allows no plaintext hop; give an https:// address")
 	case err != nil || u.Scheme != "https" || u.Hostname() == "":
 		return nil, errors.New("is not an https:// URL; write it as https://HOST or https://HOST:PORT")
-	case u.User != nil:
-		return nil, ErrUser
 	}
 	return u, nil
+}
+
+// Parse is ParseAny for an address that can have no user or password.
+func Parse(address string) (*url.URL, error) {
+	u, err := ParseAny(address)
+	if err == nil && u.User != nil {
+		return nil, ErrUser
+	}
+	return u, err
 }
 
 // ParseBase is Parse for an address to which paths will be added, and which
@@ -35,4 +42,11 @@ func ParseBase(address string) (*url.URL, error) {
 		return nil, errors.New("has a query or a fragment; keep only the host, the port and the path")
 	}
 	return u, err
+}
+
+// ParseServer is ParseBase for a server's address as kubectl takes it, which
+// may end in an empty query or fragment. The result has neither.
+func ParseServer(address string) (*url.URL, error) {
+	address = strings.TrimSuffix(address, "#")
+	return ParseBase(strings.TrimSuffix(address, "?"))
 }

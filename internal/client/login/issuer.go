@@ -272,7 +272,7 @@ func oauthReason(code, description string) string {
 
 // requireHTTPS guards addresses that a person or a browser is sent to.
 func requireHTTPS(page string) error {
-	if _, err := httpsurl.Parse(page); err != nil {
+	if _, err := httpsurl.ParseAny(page); err != nil {
 		return errors.New("the issuer's sign-in page is not an https:// address; tell its administrator")
 	}
 	return nil

@@ -45,6 +45,19 @@ func TestLoginReadsEveryIssuerThatTheServerReads(t *testing.T) {
 	}
 }
 
+func TestASignInPageNeedsOnlyToBeHTTPS(t *testing.T) {
+	for page, accepted := range map[string]bool{
+		"https://id.example/authorize?tenant=a#top": true,
+		"https://user@id.example/authorize":         true,
+		"http://id.example/authorize":               false,
+		"file:///etc/passwd":                        false,
+	} {
+		if err := requireHTTPS(page); (err == nil) != accepted {
+			t.Errorf("%s: %v", page, err)
+		}
+	}
+}
+
 func TestDiscoveryURLCannotReplaceTheIssuersOwnEndpoints(t *testing.T) {
 	f := newFake(t)
 	ca := certtest.NewCA(t)

@@ -117,7 +117,7 @@ func Current(file *clientcmdapi.Config) (*rest.Config, error) {
 
 // ParseServer parses an apiserver's https:// address, which may carry a path.
 func ParseServer(server string) (*url.URL, error) {
-	address, err := httpsurl.ParseBase(server)
+	address, err := httpsurl.ParseServer(server)
 	if err != nil {
 		return nil, fmt.Errorf("the server %w", err)
 	}

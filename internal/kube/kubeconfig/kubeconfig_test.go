@@ -52,6 +52,16 @@ func TestFilesSavedOnWindowsAreRead(t *testing.T) {
 	}
 }
 
+func TestAServerMayEndInAnEmptyQueryOrFragment(t *testing.T) {
+	for ending, accepted := range map[string]bool{"?": true, "#": true, "?#": true, "#?": false, "??": false, "##": false, "?a": false, "#a": false} {
+		path, _ := write(t, strings.Replace(sample, "/prefix", "/prefix"+ending, 1), bytes.Clone)
+		_, err := RESTConfig(path)
+		if (err == nil) != accepted {
+			t.Errorf("a server that ends in %q: %v", ending, err)
+		}
+	}
+}
+
 func TestLoadLeavesPathsAsWritten(t *testing.T) {
 	path, _ := write(t, sample, bytes.Clone)
 	file, err := Load(path)
