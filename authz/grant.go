@@ -16,7 +16,7 @@ type Grant struct {
 	// rules are the profile's own, with the tenant's params filled in, and
 	// the one that shows the tenant its namespaces.
 	rules    []*rule
-	upstream Upstream
+	identity Upstream
 	// order ranks grants: by tenant and profile name, passthrough last.
 	order int
 	// viewDigest is worked out when Views first needs it.
@@ -66,7 +66,7 @@ func (g *Grant) Namespaces() []string {
 func (g *Grant) Upstream(id *authn.Identity) Upstream {
 	through := g.tenant.passthrough
 	if through == nil {
-		return g.upstream
+		return g.identity
 	}
 	up := Upstream{User: through.UsernamePrefix + id.User}
 	for _, group := range id.Groups {

@@ -27,8 +27,8 @@ func (m *manifests) karmadaProxy(grants []*Grant) {
 		if !proxies {
 			continue
 		}
-		users = append(users, g.upstream.User)
-		groups = append(groups, g.upstream.Groups...)
+		users = append(users, g.identity.User)
+		groups = append(groups, g.identity.Groups...)
 		members = append(members, names...)
 		everyMember = everyMember || len(names) == 0
 	}

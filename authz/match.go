@@ -118,7 +118,7 @@ func (p *Policy) addConditions(o *Option, req *Request) {
 // resource, for whichever tenant, namespace or name.
 func (p *profile) mentions(req *Request) bool {
 	return p != nil && slices.ContainsFunc(p.rules, func(r *profileRule) bool {
-		upstream := target{r.APIGroups, upstreamResources(r.Resources), r.Verbs}
-		return upstream.matches(req)
+		inRBAC := target{r.APIGroups, upstreamResources(r.Resources), r.Verbs}
+		return inRBAC.matches(req)
 	})
 }

@@ -16,8 +16,8 @@ func (p *Policy) credentialRules(tokenReviews bool) []rbacv1.PolicyRule {
 			passthrough = true
 			continue
 		}
-		users = append(users, g.upstream.User)
-		groups = append(groups, g.upstream.Groups...)
+		users = append(users, g.identity.User)
+		groups = append(groups, g.identity.Groups...)
 	}
 	if p.watcherRole != "" {
 		users = append(users, WatcherUser)

@@ -201,7 +201,7 @@ func (c *tenantCompiler) grant(p *profile) *Grant {
 	if p == nil {
 		g.rules = []*rule{passthroughRule()}
 	} else {
-		g.upstream = Upstream{User: rbacname.TenantUser(t.name), Groups: []string{rbacname.GrantGroup(t.name, p.name), rbacname.ProfileGroup(p.name)}}
+		g.identity = Upstream{User: rbacname.TenantUser(t.name), Groups: []string{rbacname.GrantGroup(t.name, p.name), rbacname.ProfileGroup(p.name)}}
 		g.rules = c.bindRules(p)
 		c.use(p.name, p.digest, p.params)
 	}

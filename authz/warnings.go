@@ -82,9 +82,9 @@ func (r *rule) opensSecrets() bool {
 	if !r.shared() {
 		return false
 	}
-	for _, upstream := range roleRules(r.written.sharedRules()) {
-		reads := matchesAny(upstream.verbs, "get") || len(upstream.collectionVerbs()) > 0
-		if reads && upstream.names == nil && upstream.matchesResource(&Request{Resource: "secrets"}) {
+	for _, inRBAC := range roleRules(r.written.sharedRules()) {
+		reads := matchesAny(inRBAC.verbs, "get") || len(inRBAC.collectionVerbs()) > 0
+		if reads && inRBAC.names == nil && inRBAC.matchesResource(&Request{Resource: "secrets"}) {
 			return true
 		}
 	}

@@ -63,7 +63,7 @@ func reaches(policy *authz.Policy, namespace string) bool {
 
 func TestNoOrderOfReloadsOpensTheStateNamespace(t *testing.T) {
 	kubeconfig := servertest.NewAPIServer(t, "api").Kubeconfig("token")
-	movedAndWide := 0
+	movedBesideWholeCluster := 0
 	for seed := range uint64(40) {
 		random, dir := rand.New(rand.NewPCG(seed, 2)), t.TempDir()
 		write := func(name, text string) string {
@@ -101,11 +101,11 @@ func TestNoOrderOfReloadsOpensTheStateNamespace(t *testing.T) {
 				}
 			}
 			if running != configured && reaches(s.settings.Policy, "elsewhere") {
-				movedAndWide++
+				movedBesideWholeCluster++
 			}
 		}
 	}
-	if movedAndWide < 40 {
-		t.Errorf("only %d reloads moved the state beside a tenant for every namespace", movedAndWide)
+	if movedBesideWholeCluster < 40 {
+		t.Errorf("only %d reloads moved the state beside a tenant for every namespace", movedBesideWholeCluster)
 	}
 }

@@ -32,11 +32,11 @@ type Target struct {
 }
 
 // TargetOf reads upstream.kubeconfig, with or without a usable credential.
-func TargetOf(upstream config.Upstream) Target {
-	if upstream.Kubeconfig == "" {
+func TargetOf(settings config.Upstream) Target {
+	if settings.Kubeconfig == "" {
 		return Target{}
 	}
-	file, err := kubeconfig.Load(upstream.Kubeconfig)
+	file, err := kubeconfig.Load(settings.Kubeconfig)
 	if err != nil {
 		return Target{}
 	}
@@ -53,8 +53,8 @@ func TargetOf(upstream config.Upstream) Target {
 	if err != nil {
 		return Target{}
 	}
-	if len(upstream.Servers) > 0 {
-		connection.Host = upstream.Servers[0]
+	if len(settings.Servers) > 0 {
+		connection.Host = settings.Servers[0]
 	}
 	return Target{connection}
 }
