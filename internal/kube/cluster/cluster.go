@@ -15,10 +15,9 @@ import (
 
 // Cluster is the way to one apiserver, and the facts that are known about it.
 type Cluster struct {
-	// Transport adds Gatehouse's credential, and Client makes its own calls over it.
-	Transport http.RoundTripper
-	Client    *kube.Client
-	Scopes    *Scopes
+	// Client makes Gatehouse's own calls.
+	Client *kube.Client
+	Scopes *Scopes
 
 	roles atomic.Pointer[Roles]
 }
@@ -29,7 +28,7 @@ func New(transport http.RoundTripper) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{Transport: transport, Client: client, Scopes: NewScopes(client)}, nil
+	return &Cluster{Client: client, Scopes: NewScopes(client)}, nil
 }
 
 // Roles returns the ClusterRoles as last read, or nil before Run has read them.
