@@ -45,16 +45,16 @@ linters:
             - {pkg: k8s.io/client-go/restmapper, desc: it links every API group into the binary}
             - {pkg: google.golang.org/grpc, desc: it doubles the size of the binary}
             - {pkg: go.opentelemetry.io, desc: it doubles the size of the binary}
+        # These two cover the shared packages too, so that no import arrives through one.
+        admin:
+          list-mode: lax
+          files: ["!$test", "!**/test/**", "!**/cmd/gatehouse/**", "!**/internal/admin/**"]
+          deny:
+            - {pkg: gatehouse.dev/gatehouse/internal/admin, desc: neither the server nor a caller's machine holds an administrator's credential}
         server:
           list-mode: lax
-          files: ["**/internal/server/**", "**/proxy/**", "!$test"]
+          files: ["!$test", "!**/test/**", "!**/cmd/gatehouse/**", "!**/internal/admin/**", "!**/internal/server/**", "!**/internal/testkit/**"]
           deny:
-            - {pkg: gatehouse.dev/gatehouse/internal/admin, desc: the server never holds an administrator's credential}
-        client:
-          list-mode: lax
-          files: ["**/internal/client/**", "!$test"]
-          deny:
-            - {pkg: gatehouse.dev/gatehouse/internal/admin, desc: a caller's machine has no administrator's credential}
             - {pkg: gatehouse.dev/gatehouse/internal/server, desc: a caller's machine has none of the server's state}
         testkit:
           list-mode: lax
