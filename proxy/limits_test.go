@@ -161,7 +161,7 @@ func TestAListThatTurnsToJSONGivesBackItsMemory(t *testing.T) {
 		both := tenant("a", "alice")
 		both.Spec.Namespaces = []string{"a", "c"}
 		r.configure(both)
-		page := strings.Repeat("x", 5<<20)
+		page := protobufPage(r.T, 5)
 		r.answer = func(req *http.Request) (*http.Response, error) {
 			if req.Header.Get("Accept") == wire.JSON {
 				return idle(req)
