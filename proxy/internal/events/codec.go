@@ -12,13 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/watch"
-	kjson "sigs.k8s.io/json"
 
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
-
-// largeFrame is the size past which a decoder's buffer is not kept for the next frame.
-const largeFrame = 32 << 10
 
 // Event is one frame of a watch, and the little that Gatehouse needs to know about it.
 type Event struct {
@@ -69,21 +65,8 @@ func (c Codec) Frames(body io.ReadCloser) func() ([]byte, error) {
 	if c.Protobuf {
 		return protobufFrames(body)
 	}
-	return jsonFrames(body)
-}
-
-func jsonFrames(body io.Reader) func() ([]byte, error) {
-	decoder := json.NewDecoder(body)
-	return func() ([]byte, error) {
-		var frame json.RawMessage
-		err := decoder.Decode(&frame)
-		if len(frame) > largeFrame {
-			unread, _ := io.ReadAll(decoder.Buffered()) // it is in memory
-			body = io.MultiReader(bytes.NewReader(unread), body)
-			decoder = json.NewDecoder(body)
-		}
-		return frame, err
-	}
+	framer := &jsonFramer{body: body}
+	return framer.next
 }
 
 func protobufFrames(body io.ReadCloser) func() ([]byte, error) {
@@ -151,8 +134,8 @@ type objectHead struct {
 }
 
 func (c Codec) parseJSON(e *Event) (version string, err error) {
-	var decoded jsonEvent[objectHead]
-	if err := kjson.UnmarshalCaseSensitivePreserveInts(e.Frame, &decoded); err != nil {
+	decoded, err := decodeEvent[objectHead](e.Frame)
+	if err != nil {
 		return "", err
 	}
 	object := &decoded.Object

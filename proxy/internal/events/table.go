@@ -30,8 +30,8 @@ func IsTable(kind metav1.TypeMeta) bool {
 
 // parseTable takes the namespace from the event's row, and its columns out of the frame.
 func (c Codec) parseTable(e *Event) error {
-	var decoded jsonEvent[table]
-	if err := kjson.UnmarshalCaseSensitivePreserveInts(e.Frame, &decoded); err != nil {
+	decoded, err := decodeEvent[table](e.Frame)
+	if err != nil {
 		return err
 	}
 	object := &decoded.Object
@@ -50,7 +50,6 @@ func (c Codec) parseTable(e *Event) error {
 		e.Namespace = head.Metadata.Namespace
 	}
 	object.Columns = nil
-	var err error
 	e.Frame, err = json.Marshal(decoded)
 	return err
 }
@@ -80,8 +79,8 @@ func (c Codec) rowEvent(eventType watch.EventType, kind metav1.TypeMeta, row tab
 
 // WithColumns returns a Table event's frame as the first of a watch.
 func (e *Event) WithColumns(columns json.RawMessage) ([]byte, error) {
-	var decoded jsonEvent[table]
-	if err := kjson.UnmarshalCaseSensitivePreserveInts(e.Frame, &decoded); err != nil {
+	decoded, err := decodeEvent[table](e.Frame)
+	if err != nil {
 		return nil, err
 	}
 	decoded.Object.Columns = columns
