@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"net/http"
 	"net/url"
 	"strconv"
 	"time"
@@ -34,7 +35,7 @@ func (r *responder) narrow(ctx context.Context) error {
 	case len(slices) == 1:
 		call := wire.SliceCall(&req.Request, &slices[0], query, "")
 		target := &url.URL{Path: call.Path, RawQuery: call.Query.Encode()}
-		err = merger.Forward(ctx, read, func() error { return r.forward(ctx, r.decision.Grant(), target) })
+		err = merger.Forward(ctx, read, func() error { return r.forwardWhileGranted(ctx, target) })
 	default:
 		err = merger.List(ctx, r.w, read)
 	}
@@ -44,11 +45,28 @@ func (r *responder) narrow(ctx context.Context) error {
 // forwardRead serves a list or a watch that needs no narrowing. It may have needed some before.
 func (r *responder) forwardRead(ctx context.Context) error {
 	read := r.read(r.request.in.URL.Query())
-	err := r.sender.backend.merger.Forward(ctx, read, func() error { return r.forward(ctx, r.decision.Grant(), &r.request.url) })
-	if r.w.started() {
+	err := r.sender.backend.merger.Forward(ctx, read, func() error { return r.forwardWhileGranted(ctx, &r.request.url) })
+	if r.w.started() && r.request.isWatch() {
 		return err
 	}
 	return r.finishRead(ctx, err)
+}
+
+// forwardWhileGranted hands out no version from after a change of the caller's
+// slices, since a watch from there would pass the barrier. A list gets its version
+// only when the apiserver serves it, so one that a change overtakes is broken off.
+func (r *responder) forwardWhileGranted(ctx context.Context, target *url.URL) error {
+	if !r.stillGranted() {
+		return merge.ErrSlicesChanged
+	}
+	if err := r.forward(ctx, r.decision.Grant(), target); err != nil {
+		return err
+	}
+	isServedList := !r.request.isWatch() && r.record.Code == http.StatusOK
+	if isServedList && !r.stillGranted() {
+		return merge.ErrSlicesChanged
+	}
+	return nil
 }
 
 // finishRead records a 410, and sends it unless a merged watch has.
