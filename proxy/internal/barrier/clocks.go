@@ -51,16 +51,19 @@ func (b *Book) isBehind(ctx context.Context, version uint64, latest barrier, res
 	}
 	now, err := b.readingAfter(ctx, latest, resource)
 	switch {
-	case err != nil || !now.ownStore:
+	case !now.ownStore:
 		return version <= latest.Version
 	case old:
 		return false
+	case err != nil:
+		return true
 	case version == now.version:
 		return latest.age() < ownStoreTie
 	}
 	return version < now.version
 }
 
+// readingAfter returns, with an error, the reading that it had before, if any.
 func (b *Book) readingAfter(ctx context.Context, latest barrier, resource Resource) (reading, error) {
 	b.clocks.mu.Lock()
 	known, found := b.clocks.byName[resource.Name]
@@ -72,15 +75,15 @@ func (b *Book) readingAfter(ctx context.Context, latest barrier, resource Resour
 	now := reading{readAt: time.Now()}
 	before, err := b.Revision(ctx)
 	if err != nil {
-		return now, err
+		return known, err
 	}
 	now.version, err = resource.Clock(ctx)
 	if err != nil {
-		return now, err
+		return known, err
 	}
 	after, err := b.Revision(ctx)
 	if err != nil {
-		return now, err
+		return known, err
 	}
 	now.ownStore = now.version < before || now.version > after
 

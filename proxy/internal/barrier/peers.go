@@ -41,9 +41,10 @@ func (b *Book) load(records map[string][]byte, err error) {
 			delete(b.peers, key)
 		}
 	}
+	disputed := map[bucket]uint64{}
 	for key, encoded := range records {
 		if key != b.key {
-			b.loadPeer(key, encoded)
+			b.loadPeer(key, encoded, disputed)
 		}
 	}
 	b.loadOwn(records[b.key])
@@ -51,11 +52,20 @@ func (b *Book) load(records map[string][]byte, err error) {
 	for t := range b.tickets {
 		t.judgeAgain()
 	}
+	// What was handed out until now is beyond the peer's barrier, and its client may have left untold.
+	b.collectHanded(disputed)
+	for key, handed := range disputed {
+		if handed != 0 {
+			b.markDue(key, handed)
+		}
+	}
 	b.announce()
 	b.wake()
 }
 
-func (b *Book) loadPeer(key string, encoded []byte) {
+// loadPeer adds to disputed the buckets in which the peer has begun to leave out
+// other namespaces than this replica does.
+func (b *Book) loadPeer(key string, encoded []byte, disputed map[bucket]uint64) {
 	was, known := b.peers[key]
 	if known && bytes.Equal(was.encoded, encoded) {
 		return
@@ -65,6 +75,12 @@ func (b *Book) loadPeer(key string, encoded []byte) {
 		p.record = record{} // it then differs in every view
 	}
 	b.peers[key] = p
+	for kind, digest := range p.LeftOut {
+		isNew := !known || was.LeftOut[kind] != digest
+		if isNew && digest != b.own.LeftOut[kind] {
+			disputed[bindingBucket(kind)] = 0
+		}
+	}
 	if !known || was.Asked != p.Asked {
 		b.own.Answered++
 		b.unsaved = true
@@ -92,10 +108,8 @@ func (b *Book) inherit(p *peer) {
 		b.own.Barriers[key] = later(b.own.Barriers[key], inherited)
 	}
 	changed := append(differing(b.own.Views, p.Views), othersBucket)
-	for key := range p.LeftOut {
-		if b.own.LeftOut[key] != p.LeftOut[key] {
-			changed = append(changed, bindingBucket(key))
-		}
+	for _, kind := range differing(b.own.LeftOut, p.LeftOut) {
+		changed = append(changed, bindingBucket(kind))
 	}
 	for _, key := range changed {
 		b.markDue(key, Unseen)
@@ -139,6 +153,8 @@ func (b *Book) foundAlone(ctx context.Context) bool {
 	if knowsOthers || b.Store == nil {
 		return !knowsOthers
 	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	select {
 	case b.listing <- struct{}{}:
 		defer func() { <-b.listing }()

@@ -59,15 +59,15 @@ func bucketed(digests map[string]uint64) map[bucket]uint32 {
 	return views
 }
 
-// differing returns the buckets in which two sets of views differ.
-func differing(a, b map[bucket]uint32) (buckets []bucket) {
-	either := map[bucket]uint32{}
+// differing returns the keys under which two sets of digests differ.
+func differing[Key, Digest comparable](a, b map[Key]Digest) (keys []Key) {
+	either := map[Key]Digest{}
 	maps.Copy(either, a)
 	maps.Copy(either, b)
 	for key := range either {
 		if a[key] != b[key] {
-			buckets = append(buckets, key)
+			keys = append(keys, key)
 		}
 	}
-	return buckets
+	return keys
 }

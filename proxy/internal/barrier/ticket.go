@@ -151,7 +151,6 @@ func (t *Ticket) judgeAgain() {
 	for _, p := range b.peers {
 		if digest, known := p.LeftOut[t.leftOut.Key]; known && digest != t.leftOut.Digest {
 			t.void(errReplicasDisagree())
-			b.markBindingDue(t.leftOut.Key) // its client may be gone before it can be told
 			return
 		}
 	}
