@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -238,7 +237,11 @@ func (all *bindings) setLeftOut(b *binding, by *reviewer, refused []int) error {
 }
 
 // run lets a namespace join the open watches once it is bound, until ctx ends.
+// Each tenant has rounds of its own, since its reviews wait in its own queue.
 func (all *bindings) run(ctx context.Context) {
+	var rounds sync.WaitGroup
+	defer rounds.Wait()
+	var busy sync.Map // the tenants whose round is under way
 	ticker := time.NewTicker(reviewEvery)
 	defer ticker.Stop()
 	for {
@@ -247,13 +250,31 @@ func (all *bindings) run(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		all.mu.Lock()
-		partial := slices.Collect(maps.Values(all.partial))
-		all.mu.Unlock()
-		for _, b := range partial {
-			all.reviewAgain(ctx, b)
+		for tenant, partial := range all.partialByTenant() {
+			_, isBusy := busy.LoadOrStore(tenant, struct{}{})
+			if isBusy {
+				continue
+			}
+			rounds.Go(func() {
+				defer busy.Delete(tenant)
+				for _, b := range partial {
+					all.reviewAgain(ctx, b)
+				}
+			})
 		}
 	}
+}
+
+// partialByTenant files a kind that spans tenants under the first.
+func (all *bindings) partialByTenant() map[string][]*binding {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	byTenant := map[string][]*binding{}
+	for _, b := range all.partial {
+		tenant := b.reviewer.slices[0].Grant.Tenant()
+		byTenant[tenant] = append(byTenant[tenant], b)
+	}
+	return byTenant
 }
 
 func (all *bindings) reviewAgain(ctx context.Context, b *binding) {
