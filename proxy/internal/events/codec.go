@@ -65,8 +65,7 @@ func (c Codec) Frames(body io.ReadCloser) func() ([]byte, error) {
 	if c.Protobuf {
 		return protobufFrames(body)
 	}
-	framer := &jsonFramer{body: body}
-	return framer.next
+	return jsonFrames(body)
 }
 
 func protobufFrames(body io.ReadCloser) func() ([]byte, error) {
@@ -165,9 +164,4 @@ func parseProtobuf(e *Event) (version string, err error) {
 	err = wire.Decode(wire.Protobuf, decoded.Object.Raw, &object)
 	e.Namespace = object.Namespace
 	return object.ResourceVersion, err
-}
-
-type jsonEvent[Object any] struct {
-	Type   watch.EventType `json:"type"`
-	Object Object          `json:"object"`
 }

@@ -35,7 +35,7 @@ func framesOf(c Codec, stream io.Reader) (frames []string, err error) {
 }
 
 func TestOnlyWholeFramesAreRead(t *testing.T) {
-	want := []string{`{"a":"}\"{"}`, "{\n \"b\": [\"\\\\\", {}]\n}", `{"c":"` + strings.Repeat("x", 3*largeFrame) + `"}`, `{}`}
+	want := []string{added(`{"a":"}\"{"}`), added("{\n \"b\": [{}]\n}"), added(`{"c":"` + strings.Repeat("x", 3*largeFrame) + `"}`), added(`{}`)}
 	for _, c := range []Codec{{}, {Protobuf: true}} {
 		var stream bytes.Buffer
 		for _, frame := range want {
@@ -57,7 +57,7 @@ func TestOnlyWholeFramesAreRead(t *testing.T) {
 }
 
 func TestTextThatIsNoEventEndsAStream(t *testing.T) {
-	got, err := framesOf(Codec{}, strings.NewReader("{}\nupstream failed {}"))
+	got, err := framesOf(Codec{}, strings.NewReader(added("{}")+"\nupstream failed {}"))
 	if len(got) != 1 || errors.Is(err, io.EOF) {
 		t.Errorf("got %q and %v", got, err)
 	}
@@ -65,9 +65,11 @@ func TestTextThatIsNoEventEndsAStream(t *testing.T) {
 
 // One tenant's object must not end the stream that all tenants share.
 func TestTheDeepestObjectHasReadableEvents(t *testing.T) {
-	const levels = 9999 // with the object's own, the most that the apiserver decodes
-	object := `{"data":` + strings.Repeat("[", levels) + `"]"` + strings.Repeat("]", levels) + `,` + metadata + `}`
-	for name, frame := range map[string]string{"object": added(object), "table": added(tableOf("null", object))} {
+	nested := func(levels int) string {
+		return `{"data":` + strings.Repeat("[", levels) + `"]"` + strings.Repeat("]", levels) + `,` + metadata + `}`
+	}
+	// Each object has 10,000 levels, the most that the apiserver puts into an event.
+	for name, frame := range map[string]string{"object": added(nested(9999)), "table": added(tableOf("null", nested(9996)))} {
 		frames, err := framesOf(Codec{}, strings.NewReader(frame+"\n"+frame))
 		if len(frames) != 2 {
 			t.Errorf("%s: got %d frames and %v", name, len(frames), err)

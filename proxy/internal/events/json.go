@@ -2,136 +2,81 @@ package events
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 
+	"k8s.io/apimachinery/pkg/watch"
 	kjson "sigs.k8s.io/json"
 )
 
-// Go's JSON decoders give up past 10,000 levels. The apiserver stores an object
-// of just that depth, and its event is deeper still. A shared feed has to get
-// past such an event, or one tenant could end the watches of all.
-const readableDepth = 9990
+// largeFrame is the size past which a decoder's buffer is not kept for the next frame.
+const largeFrame = 32 << 10
 
-const (
-	// leastRead is the room that a stream is read into.
-	leastRead = 512
-	// largeFrame is the size past which a stream's buffer is not kept for the next frame.
-	largeFrame = 32 << 10
-)
-
-// nesting follows the structure of JSON text, to any depth.
-type nesting struct {
-	depth             int
-	inString, escaped bool
+type jsonEvent[Object any] struct {
+	Type   watch.EventType `json:"type"`
+	Object Object          `json:"object"`
 }
 
-func (n *nesting) step(b byte) {
-	switch {
-	case n.escaped:
-		n.escaped = false
-	case b == '"':
-		n.inString = !n.inString
-	case n.inString:
-		n.escaped = b == '\\'
-	case b == '{' || b == '[':
-		n.depth++
-	case b == '}' || b == ']':
-		n.depth--
-	}
-}
-
-// jsonFramer cuts a stream into its objects. It does not check what is in them.
-type jsonFramer struct {
-	body   io.Reader
-	unread bytes.Buffer
-	// err is how the body ended.
-	err error
-}
-
-func (f *jsonFramer) next() ([]byte, error) {
-	if err := f.skipToObject(); err != nil {
-		return nil, err
-	}
-	var at nesting
-	for length := 0; ; {
-		for _, b := range f.unread.Bytes()[length:] {
-			at.step(b)
-			length++
-			if at.depth == 0 {
-				return f.take(length), nil
-			}
-		}
-		err := f.fill()
-		if errors.Is(err, io.EOF) {
-			return nil, io.ErrUnexpectedEOF
-		}
+func jsonFrames(body io.Reader) func() ([]byte, error) {
+	decoder := kjson.NewDecoderCaseSensitivePreserveInts(body)
+	return func() ([]byte, error) {
+		e, err := readEvent[json.RawMessage](decoder)
 		if err != nil {
 			return nil, err
 		}
-	}
-}
-
-func (f *jsonFramer) skipToObject() error {
-	for {
-		rest := bytes.TrimLeft(f.unread.Bytes(), " \t\r\n")
-		f.unread.Next(f.unread.Len() - len(rest))
-		if len(rest) > 0 && rest[0] != '{' {
-			return errors.New("a watch holds something other than JSON objects")
+		if len(e.Object) > largeFrame {
+			unread, _ := io.ReadAll(decoder.Buffered()) // it is in memory
+			body = io.MultiReader(bytes.NewReader(unread), body)
+			decoder = kjson.NewDecoderCaseSensitivePreserveInts(body)
 		}
-		if len(rest) > 0 {
-			return nil
-		}
-		if err := f.fill(); err != nil {
-			return err
-		}
+		return jsonFrame(e.Type, e.Object), nil
 	}
 }
 
-// fill reads once. It holds an error back until what came with it has been scanned.
-func (f *jsonFramer) fill() error {
-	if f.err != nil {
-		return f.err
-	}
-	f.unread.Grow(leastRead)
-	room := f.unread.AvailableBuffer()[:f.unread.Available()]
-	n, err := f.body.Read(room)
-	f.unread.Write(room[:n])
-	f.err = err
-	return nil
+// jsonFrame spares the object the check and the copy that json.Marshal would make.
+func jsonFrame(eventType watch.EventType, object []byte) []byte {
+	quoted, _ := json.Marshal(eventType) // a string always encodes
+	return bytes.Join([][]byte{[]byte(`{"type":`), quoted, []byte(`,"object":`), object, []byte("}")}, nil)
 }
 
-func (f *jsonFramer) take(length int) []byte {
-	frame := bytes.Clone(f.unread.Next(length))
-	if length > largeFrame {
-		f.unread = *bytes.NewBuffer(bytes.Clone(f.unread.Bytes()))
-	}
-	return frame
+func decodeEvent[Object any](frame []byte) (jsonEvent[Object], error) {
+	return readEvent[Object](kjson.NewDecoderCaseSensitivePreserveInts(bytes.NewReader(frame)))
 }
 
-// decodeEvent reads a frame. One that is too deep for that is read without its deepest values.
-func decodeEvent[Object any](frame []byte) (decoded jsonEvent[Object], err error) {
-	err = kjson.UnmarshalCaseSensitivePreserveInts(frame, &decoded)
+// readEvent decodes an event's members one at a time. A decoder gives up past
+// 10,000 levels, and the apiserver stores objects of just that depth. Decoded
+// whole, one tenant's event could end the feed that all share.
+func readEvent[Object any](decoder kjson.Decoder) (e jsonEvent[Object], err error) {
+	opening, err := decoder.Token()
 	if err != nil {
-		err = kjson.UnmarshalCaseSensitivePreserveInts(withinReadableDepth(frame), &decoded)
+		return e, err
 	}
-	return decoded, err
+	if opening != json.Delim('{') {
+		return e, errors.New("a watch holds something other than JSON objects")
+	}
+	for err == nil && decoder.More() {
+		err = e.readMember(decoder)
+	}
+	if err == nil {
+		_, err = decoder.Token()
+	}
+	if errors.Is(err, io.EOF) {
+		return e, io.ErrUnexpectedEOF
+	}
+	return e, err
 }
 
-// withinReadableDepth returns the text with null for each value that is deeper.
-func withinReadableDepth(text []byte) []byte {
-	kept := make([]byte, 0, len(text))
-	var at nesting
-	for _, b := range text {
-		wasTooDeep := at.depth > readableDepth
-		at.step(b)
-		switch {
-		case wasTooDeep:
-		case at.depth > readableDepth:
-			kept = append(kept, "null"...)
-		default:
-			kept = append(kept, b)
-		}
+func (e *jsonEvent[Object]) readMember(decoder kjson.Decoder) error {
+	key, err := decoder.Token()
+	if err != nil {
+		return err
 	}
-	return kept
+	switch key {
+	case "type":
+		return decoder.Decode(&e.Type)
+	case "object":
+		return decoder.Decode(&e.Object)
+	}
+	return decoder.Decode(new(json.RawMessage))
 }

@@ -103,9 +103,7 @@ func (c Codec) encode(kind metav1.TypeMeta, object wire.Message) ([]byte, error)
 
 func (c Codec) event(eventType watch.EventType, object []byte) (*Event, error) {
 	if !c.Protobuf {
-		// json.Marshal would check and copy the whole object once more.
-		frame := slices.Concat([]byte(`{"type":"`+eventType+`","object":`), object, []byte("}"))
-		return &Event{Frame: frame, Type: eventType}, nil
+		return &Event{Frame: jsonFrame(eventType, object), Type: eventType}, nil
 	}
 	encoded := metav1.WatchEvent{Type: string(eventType), Object: runtime.RawExtension{Raw: object}}
 	frame, err := encoded.Marshal()

@@ -201,7 +201,7 @@ func (w *modelWatch) fill() (moved <-chan struct{}, cut bool) {
 		isDueBookmark := past.kind == "BOOKMARK" && w.next >= w.opened && past.version >= w.after
 		inScope := w.of.namespace == "" || past.namespace == w.of.namespace
 		if isDueBookmark || (past.kind != "BOOKMARK" && past.version > w.after && inScope) {
-			w.unread += fmt.Sprintf(`{"type":%q,"padding":"%s","object":%s}`+"\n", past.kind, strings.Repeat("x", c.padding), past.object())
+			w.unread += fmt.Sprintf(`{"type":%q,"object":{"padding":"%s",%s}`+"\n", past.kind, strings.Repeat("x", c.padding), past.object()[1:])
 		}
 	}
 	if w.timedOut && w.timeout != nil && !c.delayed[w.of] {
