@@ -43,6 +43,11 @@ type responder struct {
 
 // forward sends the request to a URL as a grant, and streams the answer back untouched.
 func (r *responder) forward(ctx context.Context, grant *authz.Grant, target *url.URL) error {
+	return r.forwardUnless(ctx, grant, target, func() error { return nil })
+}
+
+// forwardUnless withholds a 200 if objection, which is asked once it has arrived, returns an error.
+func (r *responder) forwardUnless(ctx context.Context, grant *authz.Grant, target *url.URL, objection func() error) error {
 	out := newRequest(ctx, r.request.in.Method, target, r.sender.forwardedHeader(grant), r.body)
 	if r.request.uploads() {
 		out.Body, out.ContentLength = r.request.in.Body, r.request.in.ContentLength
@@ -59,6 +64,10 @@ func (r *responder) forward(ctx context.Context, grant *authz.Grant, target *url
 	defer response.Body.Close()
 	code := response.StatusCode
 	switch {
+	case code == http.StatusOK:
+		if err := objection(); err != nil {
+			return err
+		}
 	case code == http.StatusSwitchingProtocols:
 		return tunnel(ctx, r.w, response)
 	case code == http.StatusForbidden && response.ContentLength > 0 && response.ContentLength <= maxForbiddenBytes:

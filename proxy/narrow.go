@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"errors"
-	"net/http"
 	"net/url"
 	"strconv"
 	"time"
@@ -54,16 +53,16 @@ func (r *responder) forwardRead(ctx context.Context) error {
 
 // forwardWhileGranted hands out no version from after a change of the caller's
 // slices, since a watch from there would pass the barrier. A list gets its version
-// only when the apiserver serves it, so one that a change overtakes is broken off.
+// only when the apiserver serves it, so one that a change overtakes gets 410.
 func (r *responder) forwardWhileGranted(ctx context.Context, target *url.URL) error {
-	if !r.stillGranted() {
-		return merge.ErrSlicesChanged
-	}
-	if err := r.forward(ctx, r.decision.Grant(), target); err != nil {
+	if err := r.checkSlices(); err != nil {
 		return err
 	}
-	isServedList := !r.request.isWatch() && r.record.Code == http.StatusOK
-	if isServedList && !r.stillGranted() {
+	return r.forwardUnless(ctx, r.decision.Grant(), target, r.checkSlices)
+}
+
+func (r *responder) checkSlices() error {
+	if !r.stillGranted() {
 		return merge.ErrSlicesChanged
 	}
 	return nil

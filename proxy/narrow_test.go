@@ -10,11 +10,11 @@ import (
 func TestAForwardedListDoesNotOutliveItsSlices(t *testing.T) {
 	for name, c := range map[string]struct {
 		was, now []string
-		whole    bool
+		want     int
 	}{
-		"one slice gains another": {was: []string{"a"}, now: []string{"a", "c"}},
-		"the cluster is narrowed": {was: []string{"*"}, now: []string{"a", "c"}},
-		"nothing changes":         {was: []string{"a"}, now: []string{"a"}, whole: true},
+		"one slice gains another": {was: []string{"a"}, now: []string{"a", "c"}, want: http.StatusGone},
+		"the cluster is narrowed": {was: []string{"*"}, now: []string{"a", "c"}, want: http.StatusGone},
+		"nothing changes":         {was: []string{"a"}, now: []string{"a"}, want: http.StatusOK},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r *rig) {
@@ -33,8 +33,7 @@ func TestAForwardedListDoesNotOutliveItsSlices(t *testing.T) {
 				configure(c.now)
 				close(queued)
 				<-list.done
-				whole := list.Code == http.StatusOK && !list.aborted
-				if whole != c.whole {
+				if list.Code != c.want || list.aborted {
 					r.Errorf("got %d %s, aborted: %t", list.Code, list.Body, list.aborted)
 				}
 			})
