@@ -70,9 +70,9 @@ type Book struct {
 	due map[bucket]uint64
 	// raising holds those whose barrier is being read from the cluster.
 	raising map[bucket]uint64
-	// handed holds that version for the tickets that have been closed.
-	handed  map[bucket]uint64
-	tickets map[*Ticket]struct{}
+	// newestSent holds that version for the tickets that have been closed.
+	newestSent map[bucket]uint64
+	tickets    map[*Ticket]struct{}
 }
 
 // New returns a Book that admits no resume until Run and SetViews have been called.
@@ -81,7 +81,7 @@ func New(options Options) *Book {
 		Options: options, key: prefix + rand.Text(), woken: make(chan struct{}, 1), listing: make(chan struct{}, 1),
 		own:     record{LeftOut: map[uint64]uint64{}, Barriers: map[bucket]barrier{}},
 		changed: make(chan struct{}), peers: map[string]*peer{}, unsaved: true,
-		due: map[bucket]uint64{}, handed: map[bucket]uint64{}, tickets: map[*Ticket]struct{}{},
+		due: map[bucket]uint64{}, newestSent: map[bucket]uint64{}, tickets: map[*Ticket]struct{}{},
 	}
 }
 
@@ -145,21 +145,21 @@ func (b *Book) markDue(changed bucket, version uint64) {
 
 // markBindingDue is called once the reads that the change affects have been voided.
 func (b *Book) markBindingDue(key uint64) {
-	handed := map[bucket]uint64{bindingBucket(key): 0}
-	b.collectHanded(handed)
-	b.markDue(bindingBucket(key), handed[bindingBucket(key)])
+	sent := map[bucket]uint64{bindingBucket(key): 0}
+	b.collectNewestSent(sent)
+	b.markDue(bindingBucket(key), sent[bindingBucket(key)])
 }
 
-// collectHanded raises each bucket's version to the newest that was handed out under it.
-func (b *Book) collectHanded(buckets map[bucket]uint64) {
+// collectNewestSent raises each bucket's version to the newest that was handed out under it.
+func (b *Book) collectNewestSent(buckets map[bucket]uint64) {
 	for key, version := range buckets {
-		buckets[key] = max(version, b.handed[key])
-		delete(b.handed, key)
+		buckets[key] = max(version, b.newestSent[key])
+		delete(b.newestSent, key)
 	}
 	for t := range b.tickets {
 		for _, key := range t.buckets {
 			if version, wanted := buckets[key]; wanted {
-				buckets[key] = max(version, t.handed.Load())
+				buckets[key] = max(version, t.newestSent.Load())
 			}
 		}
 	}

@@ -53,10 +53,10 @@ func (b *Book) load(records map[string][]byte, err error) {
 		t.judgeAgain()
 	}
 	// What was handed out until now is beyond the peer's barrier, and its client may have left untold.
-	b.collectHanded(disputed)
-	for key, handed := range disputed {
-		if handed != 0 {
-			b.markDue(key, handed)
+	b.collectNewestSent(disputed)
+	for key, sent := range disputed {
+		if sent != 0 {
+			b.markDue(key, sent)
 		}
 	}
 	b.announce()

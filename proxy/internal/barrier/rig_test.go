@@ -131,7 +131,7 @@ func (p *replica) pods() Resource { return Resource{Name: "/pods", Clock: p.rig.
 // hand serves a read that hands out a version, and ends.
 func (p *replica) hand(leftOut LeftOut, version uint64) {
 	ticket := p.Open([]string{"team"}, leftOut)
-	ticket.Hand(version)
+	ticket.NoteSent(version)
 	ticket.Close()
 }
 

@@ -130,7 +130,7 @@ func (b *Book) raise(ctx context.Context) error {
 	// What an earlier policy has handed out is known only now.
 	views := maps.Clone(raising)
 	maps.DeleteFunc(views, func(key bucket, _ uint64) bool { return key >= viewBuckets })
-	b.collectHanded(views)
+	b.collectNewestSent(views)
 	maps.Copy(raising, views)
 	b.mu.Unlock()
 	revision, err := b.Revision(ctx)
@@ -139,8 +139,8 @@ func (b *Book) raise(ctx context.Context) error {
 	defer b.mu.Unlock()
 	b.raising = nil
 	if err != nil {
-		for key, handed := range raising {
-			b.due[key] = max(b.due[key], handed)
+		for key, sent := range raising {
+			b.due[key] = max(b.due[key], sent)
 		}
 		return err
 	}
@@ -149,7 +149,7 @@ func (b *Book) raise(ctx context.Context) error {
 	return nil
 }
 
-func (b *Book) setBarriers(handed map[bucket]uint64, revision uint64) {
+func (b *Book) setBarriers(sent map[bucket]uint64, revision uint64) {
 	now := time.Now().Unix()
 	// A client may hold any older version, from an object or from before a restart.
 	// The current one is let pass unless it is known to have been handed out, or on
@@ -159,10 +159,10 @@ func (b *Book) setBarriers(handed map[bucket]uint64, revision uint64) {
 		b.own.Barriers[othersBucket] = barrier{Version: atLeast, Raised: now} // for a process that kept no record
 	}
 	atLeast = max(atLeast, b.own.Barriers[othersBucket].Version)
-	if len(b.peers) > 0 || handed[othersBucket] != 0 {
+	if len(b.peers) > 0 || sent[othersBucket] != 0 {
 		atLeast = Unseen
 	}
-	for key, version := range handed {
+	for key, version := range sent {
 		b.own.Barriers[key] = later(b.own.Barriers[key], barrier{Version: max(version, atLeast), Raised: now})
 	}
 	// This also lowers the barriers of a cluster that was restored to an earlier version.

@@ -22,10 +22,10 @@ type LeftOut struct{ Key, Digest uint64 }
 
 // Ticket is one list or watch, for as long as it hands out versions.
 type Ticket struct {
-	book    *Book
-	buckets []bucket
-	leftOut LeftOut
-	handed  atomic.Uint64
+	book       *Book
+	buckets    []bucket
+	leftOut    LeftOut
+	newestSent atomic.Uint64
 
 	// The book's lock guards the rest.
 	end  func(*events.Gone)
@@ -61,15 +61,15 @@ func (t *Ticket) Close() {
 	defer b.mu.Unlock()
 	delete(b.tickets, t)
 	for _, key := range t.buckets {
-		b.handed[key] = max(b.handed[key], t.handed.Load())
+		b.newestSent[key] = max(b.newestSent[key], t.newestSent.Load())
 	}
 }
 
-// Hand notes a version that the client is about to be sent. The read must
+// NoteSent notes a version that the client is about to be sent. The read must
 // afterwards make sure that it has not been ended.
-func (t *Ticket) Hand(version uint64) {
-	if version > t.handed.Load() {
-		t.handed.Store(version)
+func (t *Ticket) NoteSent(version uint64) {
+	if version > t.newestSent.Load() {
+		t.newestSent.Store(version)
 	}
 }
 
@@ -108,7 +108,7 @@ func (t *Ticket) Resume(ctx context.Context, version uint64, resource Resource) 
 	if b.isBehind(ctx, version, latest, resource) {
 		return errGrantsChanged()
 	}
-	t.Hand(version)
+	t.NoteSent(version)
 	return nil
 }
 

@@ -22,6 +22,7 @@ const (
 	OrderUnknown      = "order-unknown"
 	ObjectMoved       = "object-moved"
 	TooOld            = "too-old"
+	Stuck             = "stuck"
 	ForeignToken      = "foreign-token"
 )
 

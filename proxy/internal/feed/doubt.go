@@ -63,7 +63,7 @@ func (r *Reader) examineStart() error {
 	}
 	// Another feed may have sent that event, and yet find an earlier one.
 	for _, other := range f.scope.feeds {
-		mayKnowMore := other == f || other.handed >= version
+		mayKnowMore := other == f || other.newestSent >= version
 		if mayKnowMore && other.order.progress < version {
 			return nil
 		}

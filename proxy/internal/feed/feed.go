@@ -51,8 +51,11 @@ type feed struct {
 
 	order order
 	ring  ring
-	// handed is the newest event that a reader has taken.
-	handed uint64
+	// reading is the size of the large frames that are on their way in, and
+	// borrowed what the feed has taken of the hub's loans.
+	reading, borrowed int64
+	// newestSent is the newest event that a reader has taken.
+	newestSent uint64
 
 	readers     map[*Reader]struct{}
 	unreadSince time.Time
@@ -68,7 +71,7 @@ func (f *feed) arrive(a arrival) {
 	if f.ended != nil {
 		return
 	}
-	if f.columns == nil {
+	if a.Columns != nil {
 		f.columns = a.Columns
 	}
 	f.order.add(a)
@@ -104,6 +107,7 @@ func (f *feed) after(wait time.Duration, step func()) *time.Timer {
 		defer f.hub.mu.Unlock()
 		if f.ended == nil {
 			step()
+			f.borrow()
 		}
 	})
 }
@@ -156,7 +160,7 @@ func (f *feed) suspectFrom(version uint64) {
 
 // settled reports whether no event can still arrive that belongs before one
 // that was handed out.
-func (f *feed) settled() bool { return f.order.progress >= f.handed }
+func (f *feed) settled() bool { return f.order.progress >= f.newestSent }
 
 func (f *feed) leave(r *Reader) {
 	delete(f.readers, r)
@@ -197,8 +201,9 @@ func (f *feed) end(why error) {
 	f.ended = why
 	f.cancel()
 	f.release()
-	f.ring.entries, f.ring.bytes = nil, 0
+	f.ring.entries, f.ring.bytes, f.order.waiting = nil, 0, nil
 	f.pay()
+	f.borrow()
 	for _, timer := range []*time.Timer{f.publishTimer, f.tidyTimer} {
 		if timer != nil {
 			timer.Stop()

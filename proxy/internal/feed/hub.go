@@ -10,6 +10,10 @@ import (
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
+// maxSharedFeeds bounds those that one tenant opens for one resource, since each
+// may read the events of all tenants.
+const maxSharedFeeds = 64
+
 // Query is what a feed watches. A feed keeps the Query that opened it, so its
 // functions must outlive their request.
 type Query struct {
@@ -46,14 +50,19 @@ type Stream struct {
 // Hub is the feeds of one cluster.
 type Hub struct {
 	running sync.WaitGroup
-	memory  share.Pool
+	// memory is for the rings, and loans for what feeds hold besides.
+	memory, loans share.Pool
 
 	// mu guards every scope, feed and reader. Nothing waits while it is held.
 	mu       sync.Mutex
 	scopes   map[string]*scope
 	suspects *suspects
-	closed   bool
+	// sharedFeeds counts those that are open.
+	sharedFeeds map[opener]int
+	closed      bool
 }
+
+type opener struct{ tenant, resource string }
 
 // scope is the feeds that carry the same events, oldest first.
 type scope struct {
@@ -64,7 +73,7 @@ type scope struct {
 
 // NewHub returns a hub without feeds.
 func NewHub() *Hub {
-	return &Hub{scopes: map[string]*scope{}, suspects: newSuspects()}
+	return &Hub{scopes: map[string]*scope{}, suspects: newSuspects(), sharedFeeds: map[opener]int{}}
 }
 
 // Close ends every feed, and waits for their watches.
@@ -144,14 +153,37 @@ func (h *Hub) find(q *Query, fits func(*feed) bool) *feed {
 }
 
 func (h *Hub) charge(q *Query) (release func(), err error) {
-	release, err = q.Charge()
+	release, err = h.tryToCharge(q)
 	if err == nil {
 		return release, nil
 	}
 	for _, tenant := range q.Tenants {
 		h.closeUnread(tenant)
 	}
-	return q.Charge()
+	return h.tryToCharge(q)
+}
+
+func (h *Hub) tryToCharge(q *Query) (release func(), err error) {
+	if !q.Shared {
+		return q.Charge()
+	}
+	by := opener{q.Tenants[0], q.Resource}
+	if h.sharedFeeds[by] >= maxSharedFeeds {
+		return nil, wire.Refuse(http.StatusTooManyRequests,
+			"tenant %q has %d different watches of this resource across namespaces; close some, or watch one namespace at a time", by.tenant, maxSharedFeeds).Retryable()
+	}
+	releaseCharge, err := q.Charge()
+	if err != nil {
+		return nil, err
+	}
+	h.sharedFeeds[by]++
+	return func() {
+		releaseCharge()
+		h.sharedFeeds[by]--
+		if h.sharedFeeds[by] == 0 {
+			delete(h.sharedFeeds, by)
+		}
+	}, nil
 }
 
 // start opens a feed of the events after base.

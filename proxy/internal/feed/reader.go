@@ -225,7 +225,7 @@ func (r *Reader) pass(e *entry) (send bool, err error) {
 		return false, &events.Gone{Reason: events.ObjectMoved, Message: "an object left the labels of one of the caller's rules, and may have those of another"}
 	}
 	r.isExact = false
-	r.feed.handed = max(r.feed.handed, e.Version)
+	r.feed.newestSent = max(r.feed.newestSent, e.Version)
 	return true, nil
 }
 

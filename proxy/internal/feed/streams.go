@@ -19,8 +19,10 @@ import (
 const (
 	// opening is how many streams a feed opens at a time.
 	opening = 8
-	// A stream that ends sooner than this, with nothing to show, is not opened again.
+	// A stream is given up when emptyTries of its watches in a row end within
+	// shortestStream, with nothing to show.
 	shortestStream = 500 * time.Millisecond
+	emptyTries     = 3
 	// The apiserver sends a bookmark two seconds before a watch's timeout, so one
 	// of hurriedTimeout tells within about a second how far its stream is.
 	hurriedTimeout = "3"
@@ -144,15 +146,18 @@ func (f *feed) useEncoding(header http.Header) error {
 
 // follow reads one stream, and opens it again whenever the apiserver ends it.
 func (f *feed) follow(ctx context.Context, stream int, position uint64, response *http.Response) error {
-	for {
+	for empty := 0; ; {
 		began := time.Now()
 		reached, err := f.read(stream, position, response)
 		if err != nil {
 			return err
 		}
-		endedAtOnce := reached == position && time.Since(began) < shortestStream
+		empty++
+		if reached > position || time.Since(began) >= shortestStream {
+			empty = 0
+		}
 		position = reached
-		response, err = f.openAgain(ctx, stream, position, endedAtOnce) //nolint:bodyclose // read closes it
+		response, err = f.openAgain(ctx, stream, position, empty >= emptyTries) //nolint:bodyclose // read closes it
 		if gone, isGone := errors.AsType[*events.Gone](err); isGone {
 			return gone
 		}
@@ -162,14 +167,14 @@ func (f *feed) follow(ctx context.Context, stream int, position uint64, response
 	}
 }
 
-func (f *feed) openAgain(ctx context.Context, stream int, position uint64, endedAtOnce bool) (*http.Response, error) {
+func (f *feed) openAgain(ctx context.Context, stream int, position uint64, stuck bool) (*http.Response, error) {
 	for {
 		watchCtx, hurried := f.watchContext(ctx, stream)
 		timeout := ""
 		if hurried {
 			timeout = hurriedTimeout
-		} else if endedAtOnce {
-			return nil, ErrEnded
+		} else if stuck {
+			return nil, f.errStuck()
 		}
 		response, err := f.open(watchCtx, stream, position, timeout)
 		interrupted := err != nil && watchCtx.Err() != nil && ctx.Err() == nil
@@ -179,10 +184,21 @@ func (f *feed) openAgain(ctx context.Context, stream int, position uint64, ended
 	}
 }
 
+// errStuck lets the readers of a shared feed list their way past an object that the
+// apiserver cannot encode. It may be another tenant's, and ends every watch that meets it.
+func (f *feed) errStuck() error {
+	if !f.query.Shared {
+		return ErrEnded
+	}
+	return &events.Gone{Reason: events.Stuck, Message: "the apiserver ends every shared watch from that resourceVersion at once"}
+}
+
 // read takes in the events of one response, and returns how far they came.
 func (f *feed) read(stream int, position uint64, response *http.Response) (uint64, error) {
 	defer response.Body.Close()
-	next := f.codec.Frames(response.Body)
+	body := &meter{ReadCloser: response.Body, feed: f}
+	defer body.finishFrame(nil)
+	next := f.codec.Frames(body)
 	for {
 		frame, err := next()
 		if err != nil {
@@ -196,9 +212,7 @@ func (f *feed) read(stream int, position uint64, response *http.Response) (uint6
 			return position, err
 		}
 		position = max(position, e.Version)
-		f.hub.mu.Lock()
-		f.arrive(arrival{Event: e, stream: stream})
-		f.hub.mu.Unlock()
+		body.finishFrame(&arrival{Event: e, stream: stream})
 	}
 }
 

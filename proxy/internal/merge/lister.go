@@ -98,7 +98,7 @@ func (l *lister) askedVersion() string {
 // handOut makes sure that the list's version stands for the caller's present slices.
 func (l *lister) handOut() error {
 	version, _ := strconv.ParseUint(l.at.Version, 10, 64) // no watch can follow any other
-	l.ticket.Hand(version)
+	l.ticket.NoteSent(version)
 	if !l.StillGranted() {
 		return ErrSlicesChanged
 	}

@@ -44,7 +44,7 @@ func (m *Merger) Forward(ctx context.Context, r *Read, forward func() error) err
 			return err
 		}
 	}
-	ticket.Hand(barrier.Unseen)
+	ticket.NoteSent(barrier.Unseen)
 	if r.Request.Verb == "watch" {
 		if err := ticket.Follow(r.endSoon); err != nil {
 			return err

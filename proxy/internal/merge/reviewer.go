@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -10,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
@@ -79,12 +79,7 @@ func (by *reviewer) refused(ctx context.Context, positions []int) (refused []int
 func (by *reviewer) allows(ctx context.Context, slice *authz.Slice) (bool, error) {
 	req := &by.request
 	about := &authorizationv1.ResourceAttributes{
-		Verb: req.Verb, Group: req.APIGroup, Version: req.APIVersion, Resource: req.Resource, Namespace: slice.Namespace, Name: req.Name,
-	}
-	if selector, err := fields.ParseSelector(slice.Fields); err == nil {
-		if name, named := selector.RequiresExactMatch("metadata.name"); named {
-			about.Name = name
-		}
+		Verb: req.Verb, Group: req.APIGroup, Version: req.APIVersion, Resource: req.Resource, Namespace: slice.Namespace, Name: cmp.Or(slice.Name, req.Name),
 	}
 	review := &authorizationv1.SelfSubjectAccessReview{
 		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"},
@@ -114,6 +109,14 @@ func (by *reviewer) allows(ctx context.Context, slice *authz.Slice) (bool, error
 
 // askRefused returns the apiserver's own refusal of a slice that a review has refused.
 func (r *Read) askRefused(ctx context.Context, slice *authz.Slice) error {
+	if err := r.try(ctx, slice); err != nil {
+		return err
+	}
+	return wire.Refuse(http.StatusServiceUnavailable, "the apiserver's RBAC for this caller is changing; try again").Retryable()
+}
+
+// try begins the read of one slice, to learn whether the apiserver refuses it.
+func (r *Read) try(ctx context.Context, slice *authz.Slice) error {
 	query := url.Values{"limit": {"1"}, "fieldSelector": r.Query["fieldSelector"]}
 	if r.Request.Verb == "watch" {
 		query.Set("watch", "true")
@@ -122,6 +125,5 @@ func (r *Read) askRefused(ctx context.Context, slice *authz.Slice) error {
 	if err != nil {
 		return err
 	}
-	response.Body.Close()
-	return wire.Refuse(http.StatusServiceUnavailable, "the apiserver's RBAC for this caller is changing; try again").Retryable()
+	return response.Body.Close()
 }

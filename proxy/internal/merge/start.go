@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"mime"
@@ -70,7 +71,8 @@ func (w *watcher) sendState(ctx context.Context, m *Merger) (uint64, error) {
 	}
 	version, err := parseVersion(l.at.Version)
 	if err != nil {
-		return 0, err
+		// An API without versions usually has no watch either, and says that better.
+		return 0, cmp.Or(w.try(ctx, &w.Slices[0]), err)
 	}
 	if w.options.AllowWatchBookmarks {
 		bookmark, err := state.codec.Bookmark(l.first.kind, l.at.Version, true)

@@ -229,7 +229,7 @@ func (w *watcher) follow(ctx context.Context, reader *feed.Reader) error {
 		for _, e := range batch {
 			if e.Type != watch.Bookmark || w.options.AllowWatchBookmarks {
 				wanted = append(wanted, e)
-				w.ticket.Hand(e.Version)
+				w.ticket.NoteSent(e.Version)
 			}
 		}
 		if ctx.Err() != nil {
