@@ -12,9 +12,12 @@ import (
 )
 
 const (
-	// window is how long an event waits for earlier ones of other slices. A busy
-	// feed also wakes its readers only this often, which saves them many writes.
+	// window is how long an event waits for earlier ones of other slices.
 	window = 10 * time.Millisecond
+	// Most of a feed's cost is one write for each reader that it wakes. So a busy
+	// one pauses between batches, for at least window and longer with many readers.
+	pausePerReader = 250 * time.Microsecond
+	longestPause   = 50 * time.Millisecond
 	// backlogWindow is that wait for the events that arrive as a feed opens.
 	backlogWindow = 50 * time.Millisecond
 	// linger is how long a feed outlives its last reader, who often comes back.
@@ -59,7 +62,9 @@ type feed struct {
 
 	readers     map[*Reader]struct{}
 	unreadSince time.Time
-	published   time.Time
+	// published is when the last batch was, and pause how long the next should wait.
+	published time.Time
+	pause     time.Duration
 	// Each timer is nil unless it is running.
 	publishTimer, tidyTimer *time.Timer
 	// ended is why the feed is over, or nil.
@@ -75,13 +80,15 @@ func (f *feed) arrive(a arrival) {
 		f.columns = a.Columns
 	}
 	f.order.add(a)
-	wasQuiet := f.query.Shared && time.Since(f.published) >= window
+	wasQuiet := f.query.Shared && f.pauseLeft() <= 0
 	if wasQuiet || f.order.full() {
 		f.publish(f.order.takeAll())
 		return
 	}
-	f.publishAfter(window)
+	f.publishAfter(max(window, f.pauseLeft()))
 }
+
+func (f *feed) pauseLeft() time.Duration { return f.pause - time.Since(f.published) }
 
 // publishAfter publishes what has arrived so far after a wait, together with
 // whatever arrives meanwhile and belongs before it.
@@ -96,7 +103,7 @@ func (f *feed) publishAfter(wait time.Duration) {
 			ripe = f.order.newestWaiting()
 		}
 		f.publish(f.order.take(ripe))
-		f.publishAfter(window)
+		f.publishAfter(f.pause)
 	})
 }
 
@@ -135,12 +142,15 @@ func (f *feed) publish(batch []arrival) {
 	}
 	f.trim()
 	hasOlder := f.hub.find(f.query, func(*feed) bool { return true }) != f
+	f.pause = 0
 	for r := range f.readers {
 		r.skipOthers()
 		if r.next < f.ring.end() || hasOlder {
 			r.wake()
+			f.pause += pausePerReader
 		}
 	}
+	f.pause = min(max(f.pause, window), longestPause)
 }
 
 // suspectFrom notes that a client who holds one of the events from version on
