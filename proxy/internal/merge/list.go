@@ -100,7 +100,8 @@ type listWriter struct {
 
 	protobuf     bool
 	protobufRoom int
-	items        bytes.Buffer
+	// items are each in a slice of its own, since a growing buffer takes twice what it is charged for.
+	items [][]byte
 
 	// fieldsWritten is how much of the first page's fields stands before the items.
 	fieldsWritten int
@@ -169,13 +170,15 @@ func (w *listWriter) finishJSON(meta metav1.ListMeta) error {
 }
 
 func (w *listWriter) holdProtobuf(item []byte) error {
-	if w.items.Len()+len(item) > w.protobufRoom {
+	w.protobufRoom -= len(item)
+	if w.protobufRoom < 0 {
 		return errTooLarge
 	}
-	w.items.Write(protowire.AppendVarint(protowire.AppendTag(nil, listItemsField, protowire.BytesType), uint64(len(item))))
-	if _, err := io.Copy(&w.items, w.view.Hold(bytes.NewReader(item))); err != nil {
+	if _, err := io.Copy(io.Discard, w.view.Hold(bytes.NewReader(item))); err != nil {
 		return errors.Join(errNoRoom, err)
 	}
+	tag := protowire.AppendTag(nil, listItemsField, protowire.BytesType)
+	w.items = append(w.items, protowire.AppendBytes(tag, item))
 	return nil
 }
 
@@ -184,12 +187,12 @@ func (w *listWriter) finishProtobuf(meta metav1.ListMeta) error {
 	if err != nil {
 		return err
 	}
-	kind := w.lister.first.kind
-	body, err := wire.Wrap(&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: kind.APIVersion, Kind: kind.Kind}, Raw: append(head, w.items.Bytes()...)})
+	kind, message := w.lister.first.kind, bytes.Join(append([][]byte{head}, w.items...), nil)
+	w.items = nil
+	body, err := wire.Wrap(&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: kind.APIVersion, Kind: kind.Kind}, Raw: message})
 	if err != nil {
 		return err
 	}
-	w.items = bytes.Buffer{}
 	w.add(body)
 	return w.err
 }
