@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/checker"
 	"github.com/google/cel-go/common/ast"
 	"github.com/google/cel-go/common/operators"
 	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/ext"
 
 	"gatehouse.dev/gatehouse/internal/document"
@@ -27,7 +29,7 @@ const (
 // check is a compiled Check.
 type check struct {
 	Check
-	program cel.Program
+	program func() (cel.Program, error)
 }
 
 // checks are a rule's checks with one tenant's params.
@@ -43,6 +45,9 @@ type paramValues map[string]any
 type checkCompiler struct {
 	env      *cel.Env
 	problems *document.Problems
+	// planLate leaves a check's program unbuilt until it first runs. Most of the
+	// built-in ones never do, and every garbage collection would have to scan them.
+	planLate bool
 }
 
 func newCheckCompiler(problems *document.Problems, variables ...string) checkCompiler {
@@ -57,7 +62,7 @@ func newCheckCompiler(problems *document.Problems, variables ...string) checkCom
 	}
 	env, err := cel.NewEnv(options...)
 	mustBeValid(err)
-	return checkCompiler{env, problems}
+	return checkCompiler{env: env, problems: problems}
 }
 
 // compile also notes in uses how the expressions refer to params.
@@ -79,7 +84,7 @@ func (c checkCompiler) compile(written []Check, uses paramUses) []check {
 			c.problems.Addf(at, "the expression could cost more than %d steps; nest fewer loops, or split it into several checks", maxCost)
 			continue
 		}
-		program, err := c.env.Program(tree, cel.CostLimit(maxCost), cel.InterruptCheckFrequency(100), cel.EvalOptions(cel.OptOptimize))
+		program, err := c.plan(tree)
 		if err != nil {
 			c.problems.Addf(at, "the expression cannot be run: %v", err)
 			continue
@@ -91,6 +96,16 @@ func (c checkCompiler) compile(written []Check, uses paramUses) []check {
 		compiled = append(compiled, check{w, program})
 	}
 	return compiled
+}
+
+func (c checkCompiler) plan(tree *cel.Ast) (program func() (cel.Program, error), err error) {
+	program = sync.OnceValues(func() (cel.Program, error) {
+		return c.env.Program(tree, cel.CostLimit(maxCost), cel.InterruptCheckFrequency(100), cel.EvalOptions(cel.OptOptimize))
+	})
+	if !c.planLate {
+		_, err = program()
+	}
+	return program, err
 }
 
 type assumedSizes struct{}
@@ -162,7 +177,7 @@ func (cs checks) failure(ctx context.Context, w *Write, t *tenant) string {
 }
 
 func (c *check) failure(ctx context.Context, variables map[string]any) string {
-	result, _, err := c.program.ContextEval(ctx, variables)
+	result, err := c.evaluate(ctx, variables)
 	switch {
 	case err != nil:
 		return fmt.Sprintf("%s (the check could not be evaluated: %v)", c.Message, err)
@@ -170,4 +185,13 @@ func (c *check) failure(ctx context.Context, variables map[string]any) string {
 		return c.Message
 	}
 	return ""
+}
+
+func (c *check) evaluate(ctx context.Context, variables map[string]any) (ref.Val, error) {
+	program, err := c.program()
+	if err != nil {
+		return nil, err
+	}
+	result, _, err := program.ContextEval(ctx, variables)
+	return result, err
 }

@@ -41,6 +41,7 @@ func newCompiler() *compiler {
 // compiledBuiltins never changes, so reloads share it.
 var compiledBuiltins = sync.OnceValue(func() *compiler {
 	c := newCompiler()
+	c.onWrites.planLate = true
 	for _, b := range Builtins() {
 		c.define(b.profiles, b.guards)
 		if b.Optional {
