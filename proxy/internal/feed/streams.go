@@ -72,7 +72,7 @@ func (f *feed) run(ctx context.Context, base uint64) {
 	for i := range f.query.Streams {
 		openers.Go(func() error {
 			watchCtx, _ := f.watchContext(ctx, i)
-			response, err := f.open(watchCtx, i, base, f.query.FirstTimeout) //nolint:bodyclose // follow closes it
+			response, err := f.open(watchCtx, i, base, f.query.FirstTimeout)
 			if err != nil {
 				f.fail(err)
 				return err
@@ -202,7 +202,7 @@ func (f *feed) read(stream int, position uint64, response *http.Response) (uint6
 	for {
 		frame, err := next()
 		if err != nil {
-			return position, nil //nolint:nilerr // however it ended, it goes on from there
+			return position, nil // however it ended, it goes on from there
 		}
 		e, err := f.codec.Parse(frame)
 		if err != nil {

@@ -141,8 +141,9 @@ func (p *page) readProtobuf(body io.Reader, each itemFunc) error {
 			err := readMessage(value, &kind)
 			p.kind = metav1.TypeMeta{APIVersion: kind.APIVersion, Kind: kind.Kind}
 			return err
+		default:
+			return nil
 		}
-		return nil
 	})
 	if err == nil && !hasMessage {
 		return io.ErrUnexpectedEOF
@@ -162,8 +163,9 @@ func (p *page) readProtobufList(message io.Reader, each itemFunc) error {
 				return err
 			}
 			return each(item)
+		default:
+			return nil
 		}
-		return nil
 	})
 }
 

@@ -80,7 +80,7 @@ func (s *simulation) fail(format string, args ...any) {
 }
 
 func (s *simulation) pass(d time.Duration) {
-	time.Sleep(d) //nolint:forbidigo // the bubble's clock
+	time.Sleep(d)
 	synctest.Wait()
 }
 

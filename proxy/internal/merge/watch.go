@@ -82,7 +82,7 @@ func finishWatch(ctx context.Context, out *eventStream, err error) error {
 	}
 	justEnds := errors.Is(err, errTimedOut) || errors.Is(err, feed.ErrEnded) || errors.Is(err, feed.ErrBehind)
 	if justEnds || ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // the client resumes, or has left
 	}
 	if answer, ok := errors.AsType[*wire.Answer](err); ok {
 		return out.refuse(ctx, refusalOf(answer))

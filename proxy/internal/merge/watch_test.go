@@ -44,7 +44,7 @@ func forBothSources(t *testing.T, test func(*scene)) {
 }
 
 func (s *scene) pass(d time.Duration) {
-	time.Sleep(d) //nolint:forbidigo // the bubble's clock
+	time.Sleep(d)
 	synctest.Wait()
 }
 
