@@ -79,3 +79,14 @@ func TestOptionalGuardsRefuseProvidersOfLaterReleases(t *testing.T) {
 		}
 	}
 }
+
+// Gatehouse compiles them only when they first run.
+func TestEveryBuiltinCheckCompiles(t *testing.T) {
+	c := newCompiler()
+	for _, b := range Builtins() {
+		c.define(b.profiles, b.guards)
+	}
+	if err := c.problems.Err(); err != nil {
+		t.Error(err)
+	}
+}

@@ -45,9 +45,9 @@ type paramValues map[string]any
 type checkCompiler struct {
 	env      *cel.Env
 	problems *document.Problems
-	// planLate leaves a check's program unbuilt until it first runs. Most of the
-	// built-in ones never do, and every garbage collection would have to scan them.
-	planLate bool
+	// late leaves most of the work until a check first runs, and reports no
+	// problems. It is for the built-in checks, most of which never run.
+	late bool
 }
 
 func newCheckCompiler(problems *document.Problems, variables ...string) checkCompiler {
@@ -69,43 +69,43 @@ func newCheckCompiler(problems *document.Problems, variables ...string) checkCom
 func (c checkCompiler) compile(written []Check, uses paramUses) []check {
 	var compiled []check
 	for _, w := range written {
-		at := w.Position.At("expression")
-		tree, issues := c.env.Compile(w.Expression)
-		if issues.Err() != nil {
-			first := issues.Errors()[0]
-			c.problems.Addf(at, "the expression is not valid CEL: %s (its line %d, column %d)", first.Message, first.Location.Line(), first.Location.Column()+1)
-			continue
+		program := sync.OnceValues(func() (cel.Program, error) { return c.program(w.Expression) })
+		if !c.late {
+			if _, err := program(); err != nil {
+				c.problems.Addf(w.Position.At("expression"), "%v", err)
+				continue
+			}
 		}
-		if result := tree.OutputType(); !result.IsExactType(cel.BoolType) && !result.IsExactType(cel.DynType) {
-			c.problems.Addf(at, "the expression gives %s; make it a condition that is true or false", result)
-			continue
-		}
-		if cost, err := c.env.EstimateCost(tree, assumedSizes{}); err != nil || cost.Max > maxCost {
-			c.problems.Addf(at, "the expression could cost more than %d steps; nest fewer loops, or split it into several checks", maxCost)
-			continue
-		}
-		program, err := c.plan(tree)
-		if err != nil {
-			c.problems.Addf(at, "the expression cannot be run: %v", err)
-			continue
+		if strings.Contains(w.Expression, "params") {
+			tree, issues := c.env.Parse(w.Expression)
+			mustBeValid(issues.Err())
+			uses.noteExpression(ast.NavigateAST(tree.NativeRep()))
 		}
 		if w.Message == "" {
 			w.Message = "this must hold: " + strings.Join(strings.Fields(w.Expression), " ")
 		}
-		uses.noteExpression(ast.NavigateAST(tree.NativeRep()))
 		compiled = append(compiled, check{w, program})
 	}
 	return compiled
 }
 
-func (c checkCompiler) plan(tree *cel.Ast) (program func() (cel.Program, error), err error) {
-	program = sync.OnceValues(func() (cel.Program, error) {
-		return c.env.Program(tree, cel.CostLimit(maxCost), cel.InterruptCheckFrequency(100), cel.EvalOptions(cel.OptOptimize))
-	})
-	if !c.planLate {
-		_, err = program()
+func (c checkCompiler) program(expression string) (cel.Program, error) {
+	tree, issues := c.env.Compile(expression)
+	if issues.Err() != nil {
+		first := issues.Errors()[0]
+		return nil, fmt.Errorf("the expression is not valid CEL: %s (its line %d, column %d)", first.Message, first.Location.Line(), first.Location.Column()+1)
 	}
-	return program, err
+	if result := tree.OutputType(); !result.IsExactType(cel.BoolType) && !result.IsExactType(cel.DynType) {
+		return nil, fmt.Errorf("the expression gives %s; make it a condition that is true or false", result)
+	}
+	if cost, err := c.env.EstimateCost(tree, assumedSizes{}); err != nil || cost.Max > maxCost {
+		return nil, fmt.Errorf("the expression could cost more than %d steps; nest fewer loops, or split it into several checks", maxCost)
+	}
+	program, err := c.env.Program(tree, cel.CostLimit(maxCost), cel.InterruptCheckFrequency(100), cel.EvalOptions(cel.OptOptimize))
+	if err != nil {
+		return nil, fmt.Errorf("the expression cannot be run: %w", err)
+	}
+	return program, nil
 }
 
 type assumedSizes struct{}

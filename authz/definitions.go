@@ -41,7 +41,7 @@ func newCompiler() *compiler {
 // compiledBuiltins never changes, so reloads share it.
 var compiledBuiltins = sync.OnceValue(func() *compiler {
 	c := newCompiler()
-	c.onWrites.planLate = true
+	c.onWrites.late, c.onValues.late = true, true
 	for _, b := range Builtins() {
 		c.define(b.profiles, b.guards)
 		if b.Optional {
