@@ -56,6 +56,7 @@ func TestInformersEndUpEqualToTheTruth(t *testing.T) {
 	run.wantResumed()
 
 	for round := range cuts + 2 {
+		run.awaitWatching()
 		order := run.random.Perm(len(s.namespaces))
 		slow, fast := s.namespaces[order[0]], s.namespaces[order[1]]
 		release := delay.hold(slow)
@@ -246,6 +247,26 @@ func (r *informerRun) awaitKey(key string) {
 	r.await(func(versions map[string]string) error {
 		if versions[key] == "" {
 			return errors.New("lacks " + key)
+		}
+		return nil
+	})
+}
+
+// awaitWatching returns once each informer has had an event of every slice on
+// one watch. One that still had to resume would wait for a slice that is held back.
+func (r *informerRun) awaitWatching() {
+	r.t.Helper()
+	testbed.Eventually(r.t, func() error {
+		before := r.requests.all()
+		for _, key := range putInEach(r.t, testbed.Name("marker"), r.site.namespaces...) {
+			r.awaitKey(key)
+		}
+		isListing := map[string]bool{}
+		for _, request := range before {
+			isListing[request.Header.Get("User-Agent")] = !request.URL.Query().Has("watch")
+		}
+		if len(r.requests.all()) > len(before) || slices.Contains(slices.Collect(maps.Values(isListing)), true) {
+			return errors.New("an informer keeps listing or resuming")
 		}
 		return nil
 	})

@@ -78,7 +78,7 @@ func tutorialSteps(t *testing.T, addr string) []tutorialStep {
 // alone for any lines. Columns may differ in width.
 func (s tutorialStep) compare(result testbed.Result) error {
 	printed := result.Stderr + result.Stdout
-	refusal := regexp.MustCompile(`(?mi)^(error|denied)\b`).MatchString(s.output)
+	refusal := regexp.MustCompile(`(?mi)^(error|denied)\b|has been revoked`).MatchString(s.output)
 	if failed := result.Code != 0; failed != refusal {
 		return fmt.Errorf("%s exited with %d:\n%s", s.text, result.Code, printed)
 	}
