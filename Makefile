@@ -26,16 +26,16 @@ demo: build tools ## Tour Gatehouse with real kubectl and a real apiserver
 	@go build -C test -o ../bin/demo ./demo
 	@GATEHOUSE_BINARY=bin/gatehouse bin/demo
 
-test: test-unit test-e2e ## Run all tests with the race detector
+test: test-unit test-e2e ## Run all tests
 
 test-unit: ## Run the tests that need no cluster
 	CGO_ENABLED=1 go test -race $(TESTFLAGS) ./...
 	go test -run TestNoHistoryLosesAnEvent $(TESTFLAGS) ./proxy/internal/merge
 
 # -count=1, because the test cache cannot see the binary change.
-test-e2e: tools ## Run the end-to-end tests; TESTFLAGS='-run Name -v' picks some
+test-e2e: build tools ## Run the end-to-end tests; TESTFLAGS='-run Name -v' picks some
 	CGO_ENABLED=1 go build -race -o bin/race/gatehouse ./cmd/gatehouse
-	CGO_ENABLED=1 GATEHOUSE_BINARY=$(CURDIR)/bin/race/gatehouse go test -C test -race -count=1 $(TESTFLAGS) ./...
+	GATEHOUSE_BINARY=$(CURDIR)/bin/gatehouse GATEHOUSE_RACE_BINARY=$(CURDIR)/bin/race/gatehouse go test -C test -count=1 $(TESTFLAGS) ./...
 
 lint: ## Check format, lint, vet and go.mod, tests included
 	go run ./hack/folded ./...

@@ -17,13 +17,12 @@ dist: ## Build archives, .debs and SHA256SUMS into dist; VERSION and PLATFORMS c
 build-fips: ## Build bin/fips/gatehouse on Go's FIPS 140-3 module
 	GOFIPS140=$(FIPS_MODULE) go build -ldflags '-X main.version=$(VERSION)' -o bin/fips/gatehouse ./cmd/gatehouse
 
-# The test programs are built as test-e2e builds them, which saves compiling their libraries again.
 test-dist: build tools ## Test this platform's packages, the image, the chart, the unit and the alerts
-	CGO_ENABLED=1 GATEHOUSE_TEST_DIST=1 GATEHOUSE_BINARY=$(CURDIR)/bin/gatehouse go test -C test -race -count=1 $(TESTFLAGS) ./dist
+	GATEHOUSE_TEST_DIST=1 GATEHOUSE_BINARY=$(CURDIR)/bin/gatehouse go test -C test -count=1 $(TESTFLAGS) ./dist
 
 test-fips: build-fips tools ## Run kubectl's end-to-end tests on the FIPS build
 	bin/fips/gatehouse version | grep 'FIPS 140-3: enabled, module $(FIPS_MODULE)'
-	CGO_ENABLED=1 GATEHOUSE_BINARY=$(CURDIR)/bin/fips/gatehouse go test -C test -race -count=1 -run '$(FIPS_TESTS)' $(TESTFLAGS) ./e2e
+	GATEHOUSE_BINARY=$(CURDIR)/bin/fips/gatehouse go test -C test -count=1 -run '$(FIPS_TESTS)' $(TESTFLAGS) ./e2e
 
 lint: lint-downloads
 lint-downloads:

@@ -8,8 +8,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
@@ -42,19 +40,6 @@ type overloadSite struct {
 	loud, calm string
 }
 
-// plainBinary builds Gatehouse without the race detector, which multiplies its memory.
-func plainBinary(t *testing.T) string {
-	root, err := testbed.Root()
-	testbed.Check(t, err)
-	path := filepath.Join(root, "bin", "plain", "gatehouse")
-	build := exec.Command("go", "build", "-C", root, "-race=false", "-o", path, "./cmd/gatehouse")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("build gatehouse: %v\n%s", err, out)
-	}
-	return path
-}
-
 func startOverloadSite(t *testing.T) *overloadSite {
 	if runtime.GOOS != "linux" {
 		t.Skip("a process's peak memory is read from /proc")
@@ -68,8 +53,10 @@ func startOverloadSite(t *testing.T) *overloadSite {
 		Env:       []string{"GOMEMLIMIT=" + strconv.Itoa(memoryCap/10*9)},
 	})
 	testbed.Check(t, s.g.Apply())
+	plain, err := s.bed.Binary()
+	testbed.Check(t, err)
 	serve := s.g.Serve()
-	serve.Path = plainBinary(t)
+	serve.Path = plain // the race detector would multiply its memory
 	testbed.Check(t, s.g.StartCommand(serve))
 	return s
 }

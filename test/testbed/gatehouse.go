@@ -84,7 +84,12 @@ func (g *Gatehouse) Path(name string) string { return filepath.Join(g.Dir, name)
 // Command returns gatehouse unstarted, with exactly these arguments and a home folder under Dir.
 func (g *Gatehouse) Command(args ...string) *exec.Cmd {
 	env := []string{"HOME=" + g.Path("home"), "XDG_CACHE_HOME=", "XDG_CONFIG_HOME="}
-	return command(g.binary, append(env, g.Options.Env...), args...)
+	binary := g.binary
+	keepsRunning := len(args) > 0 && (args[0] == "serve" || args[0] == "enroll")
+	if keepsRunning && binary == os.Getenv(BinaryEnv) {
+		binary = cmp.Or(os.Getenv(RaceBinaryEnv), binary)
+	}
+	return command(binary, append(env, g.Options.Env...), args...)
 }
 
 // Run runs a command on this installation, adding --config.

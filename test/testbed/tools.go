@@ -13,8 +13,12 @@ import (
 )
 
 // BinaryEnv names the variable that points the testbed at a gatehouse binary
-// built elsewhere, such as one with the race detector or the FIPS module.
+// built elsewhere, such as one with the FIPS module.
 const BinaryEnv = "GATEHOUSE_BINARY"
+
+// RaceBinaryEnv names one with the race detector, for the commands that keep
+// running. It takes five times as long to start, and tests run hundreds of the others.
+const RaceBinaryEnv = "GATEHOUSE_RACE_BINARY"
 
 // Root returns the checkout that holds the working directory.
 func Root() (string, error) {
