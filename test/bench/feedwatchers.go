@@ -128,7 +128,7 @@ func (b *bench) watchAndWrite(ctx context.Context, clients []*client, processes 
 	cost.cpu, err = cpuDuring(processes, func() error {
 		var readers errgroup.Group
 		for n, c := range clients {
-			response, err := c.open(ctx, allConfigMaps+"?watch=true&allowWatchBookmarks=true&resourceVersion="+versions[n]) //nolint:bodyclose // cancel ends it
+			response, err := c.open(ctx, allConfigMaps+"?watch=true&allowWatchBookmarks=true&resourceVersion="+versions[n])
 			if err != nil {
 				return err
 			}
