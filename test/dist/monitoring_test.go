@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"gatehouse.dev/gatehouse/test/testbed"
 )
 
@@ -34,7 +36,7 @@ func TestEveryAlertIsValidTestedAndExplained(t *testing.T) {
 func startBusyGatehouse(t *testing.T) *testbed.Gatehouse {
 	team := testbed.Name("team")
 	g := bed.Gatehouse(t, testbed.GatehouseOptions{
-		Documents: testbed.Tenant(team, "edit", team) + "    - {source: legacy, user: bob, profile: view}\n  limits: {streams: 1}\n",
+		Documents: testbed.Tenant(team, "edit", team, team+"-unbound") + "    - {source: legacy, user: bob, profile: view}\n  limits: {streams: 1}\n",
 		Sources:   "[{name: legacy, htpasswd: {path: htpasswd, until: 2999-01-01}}, {name: pods, serviceAccounts: {audiences: [gatehouse]}}]",
 		Files:     map[string]string{"htpasswd": "bob:$apr1$example$2XX.uJ0zL1H2eEhnYB3Cy1\n"},
 	})
@@ -42,6 +44,11 @@ func startBusyGatehouse(t *testing.T) *testbed.Gatehouse {
 	wantProxying(t, g, token, team)
 	g.Open(t, g.Request(t, token, "GET", watch, ""))
 	g.Get(t, token, watch).Want(t, 429)
+	bindings := bed.Cluster.Client.RbacV1().RoleBindings(team + "-unbound")
+	testbed.Check(t, bindings.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	testbed.Check(t, bed.Cluster.SyncRBAC())
+	g.Get(t, token, "/api/v1/services").Want(t, 200)
+	g.Get(t, token, "/api/v1/services?continue=anothers").Want(t, 410)
 	g.Get(t, "for-the-apiserver-to-review", "/version").Want(t, 401)
 	login := g.Request(t, "", "POST", "/gatehouse/v1/token", "grant_type=client_credentials")
 	login.Header.Set("Content-Type", "application/x-www-form-urlencoded")
