@@ -8,7 +8,8 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 MODULES := . test
 
 # Most end-to-end tests wait on other processes, so more run at once than there are cores.
-TESTFLAGS ?= -timeout=25m -parallel=6
+# `make lint` runs go vet.
+TESTFLAGS ?= -timeout=25m -parallel=6 -vet=off
 
 .DEFAULT_GOAL := help
 .PHONY: help build tools test test-unit test-e2e lint fmt check demo clean

@@ -71,7 +71,7 @@ func startGuardSite(t *testing.T, own *testbed.Bed, guard string, cases []guardC
 			}
 		}
 	}
-	s.gate = own.Gatehouse(t, testbed.GatehouseOptions{Spec: `guards: ["*"]`, Documents: documents})
+	s.gate = own.Gatehouse(t, testbed.GatehouseOptions{Spec: `guards: ["*"]`, Documents: documents, WithoutRace: true})
 	return s
 }
 

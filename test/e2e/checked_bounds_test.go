@@ -8,14 +8,17 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"gatehouse.dev/gatehouse/test/testbed"
 )
 
 func TestCheckedRequestsAreBounded(t *testing.T) {
 	t.Parallel()
 	s := startSharedSite(t)
 	s.run(t, "a body that expands is refused before the apiserver sees it", checkExpandingBodies)
-	s.run(t, "the largest ordinary objects still work", checkLargeObjects)
 	s.run(t, "writers of one object take turns", checkWritersTakeTurns)
+	plain := startSharedSiteWith(t, testbed.GatehouseOptions{WithoutRace: true})
+	plain.run(t, "the largest ordinary objects still work", checkLargeObjects)
 }
 
 func checkExpandingBodies(s *sharedSite) {

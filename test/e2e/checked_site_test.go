@@ -196,10 +196,16 @@ type sharedSite struct {
 }
 
 func startSharedSite(t *testing.T) *sharedSite {
+	return startSharedSiteWith(t, testbed.GatehouseOptions{})
+}
+
+func startSharedSiteWith(t *testing.T, options testbed.GatehouseOptions) *sharedSite {
 	s := &sharedSite{T: t, namespace: testbed.Name("shared"), tenantA: testbed.Name("a"), tenantB: testbed.Name("b")}
-	s.g = bed.Gatehouse(t, testbed.GatehouseOptions{Relay: true, Documents: fmt.Sprintf(sharedProfile, s.namespace) +
+	options.Relay = true
+	options.Documents = fmt.Sprintf(sharedProfile, s.namespace) +
 		paramTenant(s.tenantA, s.namespace, "{team: a}", s.namespace) + "  skipGuards: [escapes]\n" +
-		paramTenant(s.tenantB, s.namespace, "{team: b}", s.namespace)})
+		paramTenant(s.tenantB, s.namespace, "{team: b}", s.namespace)
+	s.g = bed.Gatehouse(t, options)
 	s.a = newAPICaller(t, s.g.Config(bed.Provider.Token("alice", s.tenantA)))
 	s.both = newAPICaller(t, s.g.Config(bed.Provider.Token("bob", s.tenantA, s.tenantB)))
 	s.admin = newAPICaller(t, bed.Cluster.Admin)

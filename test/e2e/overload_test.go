@@ -48,16 +48,13 @@ func startOverloadSite(t *testing.T) *overloadSite {
 	// Some of the bodies are within Gatehouse's bounds, and weigh on the apiserver.
 	s.bed = testbed.New(t)
 	s.g = s.bed.UnstartedGatehouse(t, testbed.GatehouseOptions{
-		Documents: testbed.Tenant(s.loud, "edit", s.loud) + testbed.Tenant(s.calm, "edit", s.calm),
-		Spec:      "limits: {authFailuresPerMinute: 100}",
-		Env:       []string{"GOMEMLIMIT=" + strconv.Itoa(memoryCap/10*9)},
+		Documents:   testbed.Tenant(s.loud, "edit", s.loud) + testbed.Tenant(s.calm, "edit", s.calm),
+		Spec:        "limits: {authFailuresPerMinute: 100}",
+		Env:         []string{"GOMEMLIMIT=" + strconv.Itoa(memoryCap/10*9)},
+		WithoutRace: true,
 	})
 	testbed.Check(t, s.g.Apply())
-	plain, err := s.bed.Binary()
-	testbed.Check(t, err)
-	serve := s.g.Serve()
-	serve.Path = plain // the race detector would multiply its memory
-	testbed.Check(t, s.g.StartCommand(serve))
+	testbed.Check(t, s.g.Start())
 	return s
 }
 

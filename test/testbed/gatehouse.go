@@ -86,7 +86,7 @@ func (g *Gatehouse) Command(args ...string) *exec.Cmd {
 	env := []string{"HOME=" + g.Path("home"), "XDG_CACHE_HOME=", "XDG_CONFIG_HOME="}
 	binary := g.binary
 	keepsRunning := len(args) > 0 && (args[0] == "serve" || args[0] == "enroll")
-	if keepsRunning && binary == os.Getenv(BinaryEnv) {
+	if keepsRunning && !g.Options.WithoutRace && binary == os.Getenv(BinaryEnv) {
 		binary = cmp.Or(os.Getenv(RaceBinaryEnv), binary)
 	}
 	return command(binary, append(env, g.Options.Env...), args...)

@@ -41,6 +41,9 @@ type GatehouseOptions struct {
 	Instance string
 	// Binary replaces the Bed's, to compare two builds.
 	Binary string
+	// WithoutRace ignores [RaceBinaryEnv], for a test that measures memory or
+	// that sends heavy requests one after another.
+	WithoutRace bool
 }
 
 // Tenant returns a document, ready to be joined to others with +, in which the
