@@ -65,6 +65,8 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, `{}]}`)
 	case strings.HasSuffix(path, "/clusterroles"):
 		_, _ = io.WriteString(w, `{"items":[{"metadata":{"name":"view"},"rules":[{"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}]}]}`)
+	case strings.HasSuffix(path, "/selfsubjectaccessreviews"):
+		_, _ = io.WriteString(w, `{"status":{"allowed":true}}`)
 	case path == "/api/v1":
 		_, _ = io.WriteString(w, `{"resources":[{"name":"configmaps","namespaced":true}]}`)
 	case path != "/readyz":
