@@ -170,15 +170,16 @@ func (w *listWriter) finishJSON(meta metav1.ListMeta) error {
 }
 
 func (w *listWriter) holdProtobuf(item []byte) error {
-	w.protobufRoom -= len(item)
-	if w.protobufRoom < 0 {
+	if len(item) > w.protobufRoom {
 		return errTooLarge
 	}
 	if _, err := io.Copy(io.Discard, w.view.Hold(bytes.NewReader(item))); err != nil {
 		return errors.Join(errNoRoom, err)
 	}
 	tag := protowire.AppendTag(nil, listItemsField, protowire.BytesType)
-	w.items = append(w.items, protowire.AppendBytes(tag, item))
+	field := protowire.AppendBytes(tag, item)
+	w.items = append(w.items, field)
+	w.protobufRoom -= len(field)
 	return nil
 }
 
