@@ -45,7 +45,7 @@ func (r *responder) narrow(ctx context.Context) error {
 func (r *responder) forwardRead(ctx context.Context) error {
 	read := r.read(r.request.in.URL.Query())
 	err := r.sender.backend.merger.Forward(ctx, read, func() error { return r.forwardWhileGranted(ctx, &r.request.url) })
-	if r.w.started() && r.request.isWatch() {
+	if r.w.started() {
 		return err
 	}
 	return r.finishRead(ctx, err)
