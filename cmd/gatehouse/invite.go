@@ -57,7 +57,7 @@ With --kubeconfig it runs "gatehouse apply" first.`,
 		if err != nil {
 			return err
 		}
-		secret, token, err := credentials.Create(cmd.Context(), store, credentials.Join, args[0], nil, lifetime)
+		secret, token, err := createToken(cmd, store, credentials.Join, args[0], nil, lifetime)
 		if err != nil {
 			return err
 		}

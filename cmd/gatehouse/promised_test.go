@@ -104,7 +104,7 @@ func namesInSources(t *testing.T) (names []string) {
 		"route $1":                   regexp.MustCompile(`mux\.Handle(?:Func)?\("GET (/\w+)"`),
 	}
 	root := os.DirFS("../..")
-	for _, dir := range []string{"proxy", "internal/server", "internal/server/endpoints", "internal/server/sources"} {
+	for _, dir := range []string{"proxy", "internal/audit", "internal/server", "internal/server/endpoints", "internal/server/sources"} {
 		for _, path := range sourceFiles(root, dir) {
 			text := string(authtest.Must(fs.ReadFile(root, path)))
 			for template, pattern := range patterns {

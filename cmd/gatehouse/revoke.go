@@ -9,6 +9,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/admin/revoke"
+	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
@@ -81,7 +82,11 @@ every user who has been seen with it. A name that was never seen draws a warning
 		}
 		var doubt string
 		revocation.Users, doubt = revoke.LookUpUser(cmd.Context(), store, revocation)
-		revocation, err = credentials.Revoke(cmd.Context(), store, revocation)
+		err = makeChange(cmd, store, revocationChange("revoke", revocation), func(change *audit.Change) (err error) {
+			revocation, err = credentials.Revoke(cmd.Context(), store, revocation)
+			change.Details = revocationChange("revoke", revocation).Details
+			return err
+		})
 		if err != nil {
 			return err
 		}
@@ -137,7 +142,10 @@ expired, so revoke a stolen one by its ID first.`,
 		if err != nil {
 			return err
 		}
-		if err := credentials.Unrevoke(cmd.Context(), store, revocation); err != nil {
+		err = makeChange(cmd, store, revocationChange("unrevoke", revocation), func(*audit.Change) error {
+			return credentials.Unrevoke(cmd.Context(), store, revocation)
+		})
+		if err != nil {
 			return err
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Lifted the revocation of %s.\n", revocation)

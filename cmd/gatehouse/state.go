@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/state"
 )
@@ -39,7 +40,10 @@ them first.`,
 		if err != nil {
 			return err
 		}
-		if err := store.Reset(cmd.Context()); err != nil {
+		err = makeChange(cmd, store, audit.Change{Verb: "reset", Resource: "state"}, func(*audit.Change) error {
+			return store.Reset(cmd.Context())
+		})
+		if err != nil {
 			return err
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Started a new state in %s. Restart any replica that still runs with the old keys.\n", store.Place)

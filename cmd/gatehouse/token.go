@@ -56,7 +56,7 @@ alone. Only its hash is stored, so it cannot be shown again.`,
 		if *join {
 			kind = credentials.Join
 		}
-		secret, token, err := credentials.Create(cmd.Context(), store, kind, *user, *groups, lifetime)
+		secret, token, err := createToken(cmd, store, kind, *user, *groups, lifetime)
 		if err != nil {
 			return err
 		}

@@ -1,5 +1,5 @@
-// Package audit writes one audit.k8s.io/v1 event for every request, as a line
-// of JSON.
+// Package audit writes one audit.k8s.io/v1 event for every request and every
+// change of access, as a line of JSON.
 //
 // It trusts its writer to keep what it accepts. It guarantees that a committed
 // record was accepted before Commit returned, that every other record is

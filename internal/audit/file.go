@@ -41,7 +41,24 @@ func (f *File) Reopen() error {
 	if old == nil {
 		return nil
 	}
+	_ = syncRegular(old) // a sync that is under way has missed this file
 	return old.Close()
+}
+
+func (f *File) sync() error {
+	f.mu.Lock()
+	file := f.file
+	f.mu.Unlock()
+	return syncRegular(file)
+}
+
+// syncRegular passes over a pipe or a device, such as /dev/stdout.
+func syncRegular(file *os.File) error {
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return err
+	}
+	return file.Sync()
 }
 
 // Write appends lines to the current file, and never leaves part of one there.

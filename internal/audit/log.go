@@ -22,6 +22,8 @@ const (
 	commitTimeout = 5 * time.Second
 )
 
+var errStalled = errors.New("the audit log does not accept writes")
+
 // Log batches records for one writer. Only Run writes, so a slow disk delays
 // nobody but those who wait in Commit, and they share one write.
 type Log struct {
@@ -38,8 +40,12 @@ type Log struct {
 	counts    counts
 }
 
-// NewLog returns a log that writes to out once Run is called.
+// NewLog returns a log that writes to out once Run is called. If out is a Log
+// already, it returns that one, so that a server and its proxy share it.
 func NewLog(out io.Writer, logger *slog.Logger) *Log {
+	if log, ok := out.(*Log); ok {
+		return log
+	}
 	if file, ok := out.(*os.File); ok {
 		out = wholeLines{file}
 	}
@@ -119,6 +125,10 @@ func (l *Log) flush(batch []byte) ([]byte, error) {
 
 // add queues one event. If done is not nil it receives the write's result.
 func (l *Log) add(r *Record, stage string, done chan<- error) {
+	l.addAt(r, stage, time.Now(), done)
+}
+
+func (l *Log) addAt(r *Record, stage string, at time.Time, done chan<- error) {
 	if r.late && l.unwritten.Load() > maxBacklog {
 		l.dropped.Add(1)
 		if done != nil {
@@ -128,7 +138,7 @@ func (l *Log) add(r *Record, stage string, done chan<- error) {
 	}
 	l.mu.Lock()
 	before := len(l.pending)
-	l.pending = r.appendEvent(l.pending, stage, time.Now())
+	l.pending = r.appendEvent(l.pending, stage, at)
 	size := len(l.pending)
 	r.written += size - before
 	l.unwritten.Add(int64(size - before))
@@ -138,10 +148,45 @@ func (l *Log) add(r *Record, stage string, done chan<- error) {
 	l.mu.Unlock()
 
 	if done != nil || size >= flushBytes {
-		select {
-		case l.wake <- struct{}{}:
-		default:
+		l.wakeWriter()
+	}
+}
+
+func (l *Log) wakeWriter() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Write queues whole lines.
+func (l *Log) Write(lines []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pending = append(l.pending, lines...)
+	l.unwritten.Add(int64(len(lines)))
+	return len(lines), nil
+}
+
+// Sync waits until the writer has all that is queued and, if the writer is a
+// File, until that is on stable storage.
+func (l *Log) Sync(ctx context.Context) error {
+	done := make(chan error, 1)
+	l.mu.Lock()
+	l.waiting = append(l.waiting, done)
+	l.mu.Unlock()
+	l.wakeWriter()
+
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	select {
+	case err := <-done:
+		if file, ok := l.out.(*File); ok && err == nil {
+			return file.sync()
 		}
+		return err
+	case <-ctx.Done():
+		return errStalled
 	}
 }
 
@@ -154,6 +199,6 @@ func (l *Log) commit(r *Record) error {
 	case err := <-done:
 		return err
 	case <-timeout.C:
-		return errors.New("the audit log does not accept writes")
+		return errStalled
 	}
 }

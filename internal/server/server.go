@@ -46,6 +46,8 @@ type server struct {
 	endpoints      *endpoints.Handler
 	proxy          *proxy.Proxy
 	auditFile      *audit.File
+	auditLog       *audit.Log
+	policyLog      *policyLog
 
 	current      atomic.Pointer[snapshot]
 	reconfigured chan struct{}
@@ -103,21 +105,23 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 	}
 	s.metrics.registry.MustRegister(expiries{"serving": s.certificate.NotAfter, "upstream": s.backend.transport.NotAfter})
 
-	auditLog := s.Stdout
+	auditOut := s.Stdout
 	if spec.Audit.Path != "" {
 		s.auditFile, err = audit.OpenFile(spec.Audit.Path)
 		if err != nil {
 			return fmt.Errorf("%s: %w", spec.Position.At("audit"), err)
 		}
-		auditLog = s.auditFile
+		auditOut = s.auditFile
 	}
+	s.auditLog = audit.NewLog(auditOut, s.Logger)
+	s.policyLog = newPolicyLog(s.auditLog)
 	s.sources = sources.New(sources.Options{
 		Store: s.store, Kube: s.backend.client, Logger: s.Logger, Metrics: s.metrics.registry,
 		Changed: func() { s.proxy.Recheck() },
 	})
 	s.endpoints = endpoints.New(s.sources, s.Logger, s.metrics.registry)
 	s.proxy, err = proxy.New(proxy.Options{
-		Transport: s.backend.refusals, Audit: auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.endpoints, State: s.store,
+		Transport: s.backend.refusals, Audit: s.auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.endpoints, State: s.store,
 	})
 	return err
 }
