@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -46,13 +47,8 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 		return errStillChanging
 	}
 
-	if running == nil {
-		s.policyLog.recordLoad("start", s.ConfigPath, nil)
-		s.policyLog.record(nil, policy, s.ConfigPath)
-	} else {
-		s.policyLog.recordLoad("reload", s.ConfigPath, nil)
-		s.policyLog.record(running.policy, policy, s.ConfigPath)
-	}
+	s.policyLog.recordFiles(s.loaded, s.ConfigPath)
+	s.policyLog.record(cmp.Or(running, &snapshot{}).policy, policy, s.ConfigPath)
 	s.putInForce(cfg, spec, policy, set)
 	setFlag(s.metrics.restartRequired, len(pending) > 0)
 	if len(pending) > 0 {

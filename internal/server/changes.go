@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -14,9 +15,15 @@ import (
 	"gatehouse.dev/gatehouse/internal/state/changes"
 )
 
-// tenantsRecord lists the tenants that were last in force, so that those that
-// came or went while no server ran are recorded at the next start.
-const tenantsRecord = "policy/tenants"
+// lastPolicyRecord describes what was last in force, so that a change that was
+// made while no server ran is recorded at the next start.
+const lastPolicyRecord = "policy/last"
+
+type policySummary struct {
+	// Files is the digest of the configuration, and of the files that its sources name.
+	Files   string   `json:"files"`
+	Tenants []string `json:"tenants"`
+}
 
 // policyLog records the changes of the policy in force. Each replica records
 // its own, since each changes at its own moment.
@@ -26,7 +33,7 @@ type policyLog struct {
 	changed chan struct{}
 
 	mu            sync.Mutex
-	first, latest *authz.Policy
+	first, latest policySummary
 }
 
 func newPolicyLog(log *audit.Log) *policyLog {
@@ -38,9 +45,9 @@ func newPolicyLog(log *audit.Log) *policyLog {
 func (p *policyLog) record(before, after *authz.Policy, origin string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.latest = after
+	p.latest.Tenants = after.Tenants()
 	if before == nil {
-		p.first = after
+		p.first.Tenants = p.latest.Tenants
 	} else {
 		p.recordTenants(after.ChangesSince(before).Tenants(), before.Tenants(), after.Tenants(), origin)
 	}
@@ -66,14 +73,21 @@ func (p *policyLog) recordTenants(changed, before, after []string, origin string
 	}
 }
 
-// recordLoad notes a start or a reload, which can change sources, passwords and
-// static tokens as well as tenants.
-func (p *policyLog) recordLoad(verb, path string, err error) {
-	change := audit.Change{Verb: verb, Resource: "configuration", Details: map[string]string{"origin": path}}
-	if err != nil {
-		change.Failure = "the previous configuration stays in force; the server's log says why"
+// recordFiles notes a reload, which can change sources, passwords and static
+// tokens as well as tenants. Call it before record.
+func (p *policyLog) recordFiles(files digest, path string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.latest.Files = hex.EncodeToString(files[:])
+	if p.first.Files == "" {
+		p.first.Files = p.latest.Files
+		return
 	}
-	p.add(change)
+	p.recordReload(path)
+}
+
+func (p *policyLog) recordReload(origin string) {
+	p.add(audit.Change{Verb: "reload", Resource: "configuration", Details: map[string]string{"origin": origin}})
 }
 
 func (p *policyLog) add(change audit.Change) {
@@ -81,17 +95,17 @@ func (p *policyLog) add(change audit.Change) {
 	p.log.AddChange(change.Made())
 }
 
-// keepTenants compares the first policy with the stored names, and then keeps
-// those current, until ctx ends.
-func (p *policyLog) keepTenants(ctx context.Context, store state.Store) {
-	stored, err := readTenants(ctx, store)
-	for err != nil {
+// keepSummary compares the first policy with the stored summary, and then keeps
+// that current, until ctx ends.
+func (p *policyLog) keepSummary(ctx context.Context, store state.Store) {
+	stored, err := readSummary(ctx, store)
+	for err != nil && !errors.Is(err, state.ErrNotFound) {
 		if !sleep(ctx, time.Second) {
 			return
 		}
-		stored, err = readTenants(ctx, store)
+		stored, err = readSummary(ctx, store)
 	}
-	compared := false
+	toCompare := err == nil
 	var retry <-chan time.Time
 	for {
 		select {
@@ -101,17 +115,18 @@ func (p *policyLog) keepTenants(ctx context.Context, store state.Store) {
 		case <-retry:
 		}
 		p.mu.Lock()
-		first, latest := p.first.Tenants(), p.latest.Tenants()
+		first, latest := p.first, p.latest
 		p.mu.Unlock()
-		if !compared {
-			p.recordTenants(inOnlyOne(stored, first), stored, first, "start")
-			compared = true
+		if toCompare {
+			p.recordStart(stored, first)
+			toCompare = false
 		}
 		retry = nil
-		if slices.Equal(stored, latest) {
+		if stored.Files == latest.Files && slices.Equal(stored.Tenants, latest.Tenants) {
 			continue
 		}
-		if p.storeTenants(ctx, store, latest) == nil {
+		err := p.storeSummary(ctx, store, latest)
+		if err == nil {
 			stored = latest
 		} else {
 			retry = time.After(stateCheckInterval)
@@ -119,29 +134,36 @@ func (p *policyLog) keepTenants(ctx context.Context, store state.Store) {
 	}
 }
 
-// storeTenants waits for the log first, so that what a crash keeps from it is
+func (p *policyLog) recordStart(before, after policySummary) {
+	const origin = "start"
+	if before.Files != after.Files {
+		p.recordReload(origin)
+	}
+	p.recordTenants(inOnlyOne(before.Tenants, after.Tenants), before.Tenants, after.Tenants, origin)
+}
+
+// storeSummary waits for the log first, so that what a crash keeps from it is
 // found again at the next start.
-func (p *policyLog) storeTenants(ctx context.Context, store state.Store, names []string) error {
+func (p *policyLog) storeSummary(ctx context.Context, store state.Store, summary policySummary) error {
 	if err := p.log.Sync(ctx); err != nil {
 		return err
 	}
-	value, err := json.Marshal(names)
+	value, err := json.Marshal(summary)
 	if err != nil {
 		return err
 	}
-	return store.Put(ctx, tenantsRecord, value)
+	return store.Put(ctx, lastPolicyRecord, value)
 }
 
-// readTenants takes a damaged record for an empty one, which records too much
-// and never hides a tenant that is in force.
-func readTenants(ctx context.Context, store state.Store) ([]string, error) {
-	value, err := store.Get(ctx, tenantsRecord)
-	if err != nil && !errors.Is(err, state.ErrNotFound) && !errors.Is(err, state.ErrUnusable) {
-		return nil, err
+// readSummary takes a damaged record for an empty one, so that every tenant is
+// recorded as new.
+func readSummary(ctx context.Context, store state.Store) (summary policySummary, err error) {
+	value, err := store.Get(ctx, lastPolicyRecord)
+	if err != nil && !errors.Is(err, state.ErrUnusable) {
+		return summary, err
 	}
-	var names []string
-	_ = json.Unmarshal(value, &names)
-	return names, nil
+	_ = json.Unmarshal(value, &summary)
+	return summary, nil
 }
 
 // inOnlyOne takes sorted lists.
@@ -157,7 +179,7 @@ func inOnlyOne(a, b []string) []string {
 func (s *server) recordChanges(ctx context.Context) error {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { changes.Deliver(ctx, s.store, s.auditLog, s.Logger) })
-	tasks.Go(func() { s.policyLog.keepTenants(ctx, s.store) })
+	tasks.Go(func() { s.policyLog.keepSummary(ctx, s.store) })
 	tasks.Wait()
 	return nil
 }

@@ -103,7 +103,6 @@ func (s *server) reload(r reading) {
 	}
 	setFlag(s.metrics.lastReload, err == nil)
 	if err != nil {
-		s.policyLog.recordLoad("reload", s.ConfigPath, err)
 		s.metrics.reloads.WithLabelValues("failure").Inc()
 		s.Logger.Error("reload failed; the previous configuration stays in force until the files are mended", "error", err)
 		return

@@ -61,8 +61,6 @@ func TestEveryChangeOfAccessIsRecordedWithItsAuthor(t *testing.T) {
 					}
 				}
 			}
-			want("create tenants "+a, "origin", "start")
-
 			token := strings.TrimSpace(g.Run("token", "create", "--user", "ci", "--group", "robots", "--ttl", "1h").OK(t))
 			id := strings.Split(token, "_")[2]
 			want("create tokens "+id, "operator", "carol", "subject", "gatehouse:ci", "groups", "robots", "kind", "bearer", "expires", "20")
@@ -88,6 +86,7 @@ func TestEveryChangeOfAccessIsRecordedWithItsAuthor(t *testing.T) {
 			want("unrevoke users corp:dave", "failure", "user corp:dave is not revoked")
 			want("delete tenants "+a, "origin", "start")
 			want("create tenants "+c, "origin", "start")
+			want("reload configuration", "origin", "start")
 			if events, err := g.AuditEvents(token); err != nil || len(events) > 0 {
 				t.Errorf("the token is in %d records: %v", len(events), err)
 			}
