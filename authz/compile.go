@@ -27,6 +27,13 @@ type Documents struct {
 	// WatcherRole is the ClusterRole that WatcherUser holds in every namespace.
 	// Without one no watch is shared.
 	WatcherRole string
+	// HomeNamespace is that of Gatehouse's ServiceAccount, if it has one.
+	HomeNamespace string
+	// ReservedNamespaces are closed to selectors, prefixes and sets, as kube-*,
+	// default and Gatehouse's own always are.
+	ReservedNamespaces []string
+	// FromCluster says that further documents may come from the cluster.
+	FromCluster bool
 	// Position is that of the Gateway's spec, where these are written.
 	Position Position
 }
@@ -34,7 +41,8 @@ type Documents struct {
 // Compile validates the documents and indexes them. Its error lists every
 // problem, each with its file, line and remedy.
 func Compile(docs Documents) (*Policy, error) {
-	b, problems := newBuilder(&docs)
+	defs, problems := compileDefinitions(&docs)
+	b := newBuilder(&defs, pointersTo(docs.Tenants))
 	for i := range docs.Tenants {
 		t, found := b.compile(&docs.Tenants[i])
 		problems = append(problems, found...)
@@ -60,10 +68,11 @@ type LeftOut struct {
 // left out. A problem in anything but a tenant is still an error, since to drop
 // a guard would allow more.
 func CompileEach(docs Documents) (*Policy, []LeftOut, error) {
-	b, problems := newBuilder(&docs)
+	defs, problems := compileDefinitions(&docs)
 	if err := problems.Err(); err != nil {
 		return nil, nil, err
 	}
+	b := newBuilder(&defs, pointersTo(docs.Tenants))
 	var leftOut []LeftOut
 	for i := range docs.Tenants {
 		t, problems := b.compile(&docs.Tenants[i])
@@ -79,28 +88,35 @@ func CompileEach(docs Documents) (*Policy, []LeftOut, error) {
 // builder gathers tenants into a policy. All that holds between tenants is
 // checked here; the rest of a tenant depends only on the definitions.
 type builder struct {
-	policy *Policy
-	names  takenNames
+	defs    *definitions
+	tenants []*tenant
+	names   takenNames
+	owners  map[string]set
+	claims  *namespaceClaims
 	// passthroughs are those of the tenants that were added.
 	passthroughs []sourcePassthrough
 }
 
-func newBuilder(docs *Documents) (*builder, document.Problems) {
-	defs, problems := compileDefinitions(docs)
-	return &builder{policy: &Policy{definitions: defs}, names: takenNames{}}, problems
+func newBuilder(defs *definitions, docs []*Tenant) *builder {
+	return &builder{defs: defs, names: takenNames{}, owners: ownersByName(docs), claims: newNamespaceClaims(docs)}
 }
 
 // compile returns a tenant with its own problems, and its conflicts with the
 // tenants before it.
 func (b *builder) compile(doc *Tenant) (*tenant, document.Problems) {
+	t, own := b.defs.compileTenant(doc)
+	return t, slices.Concat(b.conflicts(t), own)
+}
+
+func (b *builder) conflicts(t *tenant) document.Problems {
 	var problems document.Problems
-	b.names.take("tenant", doc.Metadata.Name, doc.Position, &problems)
-	t, own := b.policy.compileTenant(doc)
-	return t, slices.Concat(problems, own, t.passthroughConflicts(b.passthroughs))
+	b.names.take("tenant", t.name, t.position, &problems)
+	return slices.Concat(problems, t.passthroughConflicts(b.passthroughs), b.claims.conflicts(t))
 }
 
 func (b *builder) add(t *tenant) {
-	b.policy.tenants = append(b.policy.tenants, t)
+	b.tenants = append(b.tenants, t)
+	b.claims.add(t)
 	for _, m := range t.members {
 		own := sourcePassthrough{m.Source, t.passthrough}
 		if t.passthrough != nil && !slices.Contains(b.passthroughs, own) {
@@ -109,27 +125,31 @@ func (b *builder) add(t *tenant) {
 	}
 }
 
-// finish indexes the tenants that were added.
 func (b *builder) finish() *Policy {
-	p := b.policy
-	p.members, p.plainMembers = memberIndex{}, memberIndex{}
-	for _, t := range p.tenants {
-		p.grants = append(p.grants, t.grants...)
-		for _, m := range t.members {
-			p.members.add(m)
-			p.plainMembers.add(plainMember(m))
-		}
-	}
-	slices.SortFunc(p.tenants, func(a, b *tenant) int { return cmp.Compare(a.name, b.name) })
-	slices.SortFunc(p.grants, compareGrants)
-
+	p := &Policy{definitions: *b.defs, written: b.tenants, owners: b.owners}
+	p.index(b.tenants)
 	roleNames := []string{p.watcherRole}
-	for i, g := range p.grants {
-		g.order = i
+	for _, g := range p.grants {
 		roleNames = append(roleNames, g.clusterRole())
 	}
 	p.roleNames = newSet(roleNames).minus(set{""})
 	return p
+}
+
+// index makes the tenants, which are in order of precedence, the policy's.
+func (p *Policy) index(tenants []*tenant) {
+	p.resolved = tenants
+	p.tenants = slices.SortedFunc(slices.Values(tenants), func(a, b *tenant) int { return cmp.Compare(a.name, b.name) })
+	p.grants, p.members, p.plainMembers = nil, memberIndex{}, memberIndex{}
+	for _, t := range tenants {
+		p.grants = append(p.grants, t.grants...)
+		for _, m := range t.members {
+			p.members.add(m)
+			p.plainMembers.add(m.plain)
+		}
+	}
+	slices.SortFunc(p.grants, compareGrants)
+	p.baselines = baselinesByNamespace(tenants)
 }
 
 // compareGrants puts passthrough last. Only the apiserver knows what such a
@@ -140,6 +160,16 @@ func compareGrants(a, b *Grant) int {
 		return 1
 	case b.Passthrough() && !a.Passthrough():
 		return -1
+	case a.Tenant() != b.Tenant():
+		return cmp.Compare(a.Tenant(), b.Tenant())
 	}
-	return cmp.Or(cmp.Compare(a.Tenant(), b.Tenant()), cmp.Compare(a.Profile(), b.Profile()))
+	return cmp.Or(cmp.Compare(a.Profile(), b.Profile()), slices.Compare(a.tenant.only, b.tenant.only))
+}
+
+func pointersTo[T any](values []T) []*T {
+	pointers := make([]*T, len(values))
+	for i := range values {
+		pointers[i] = &values[i]
+	}
+	return pointers
 }

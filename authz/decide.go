@@ -139,7 +139,7 @@ func (p *Policy) decide(held []Membership, req *Request) Decision {
 	case len(options) == 0 && req.Name != "" && req.readsCollection():
 		return p.otherName(held, *req)
 	case len(options) == 0:
-		return Decision{}
+		return p.decideSelfService(held, req)
 	case req.collection():
 		return p.narrow(options, req)
 	}

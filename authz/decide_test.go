@@ -67,7 +67,7 @@ func TestDecisions(t *testing.T) {
 		{"x devs", "deletecollection pods *", "name one of them"},
 		{"x b", "create serviceaccounts/token b1 default", "as b/edit"},
 		{"owner", "list nodes -", "cluster-scoped"},
-		{"owner", "create namespaces -", "leave out --create-namespace"},
+		{"owner", "create namespaces -", "allow it under selfService"},
 		{"owner", "update namespaces - a1", `guard "escapes"`},
 		{"owner", "update namespaces/status - a1", `guard "escapes"`},
 		{"owner", "delete namespaces - a1", `guard "escapes"`},

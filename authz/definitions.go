@@ -19,7 +19,19 @@ type definitions struct {
 	stateNamespaces     set
 	upstreamUser        string
 	// watcherRole is "" unless watches are shared.
-	watcherRole string
+	watcherRole   string
+	homeNamespace string
+	// reservedNamespaces are closed to selectors, prefixes and sets, like all of kube-*.
+	reservedNamespaces set
+	fromCluster        bool
+	// brokenProfiles are the resources that could not be compiled.
+	brokenProfiles set
+}
+
+const systemPrefix = "kube-"
+
+func (d *definitions) reserved(namespace string) bool {
+	return strings.HasPrefix(namespace, systemPrefix) || d.reservedNamespaces.has(namespace)
 }
 
 // compiler compiles profiles and guards.
@@ -56,20 +68,28 @@ var compiledBuiltins = sync.OnceValue(func() *compiler {
 })
 
 func compileDefinitions(docs *Documents) (definitions, document.Problems) {
+	c := compileFiles(docs)
+	c.chooseGuards(docs.OptionalGuards, docs.Position.At("guards"))
+	return c.definitions, c.problems
+}
+
+// compileFiles leaves the guards to be chosen.
+func compileFiles(docs *Documents) *compiler {
 	c, builtins := newCompiler(), compiledBuiltins()
 	maps.Copy(c.profiles, builtins.profiles)
 	maps.Copy(c.guards, builtins.guards)
 	maps.Copy(c.names, builtins.names)
 	c.define(docs.Profiles, docs.Guards)
-	c.chooseGuards(docs.OptionalGuards, docs.Position.At("guards"))
 
 	c.stateNamespaces = newSet([]string{docs.StateNamespace, docs.NextStateNamespace}).minus(set{""})
+	c.homeNamespace, c.fromCluster = docs.HomeNamespace, docs.FromCluster
+	c.reservedNamespaces = newSet(slices.Concat(docs.ReservedNamespaces, c.stateNamespaces, []string{"default", docs.HomeNamespace})).minus(set{""})
 	c.upstreamUser = docs.UpstreamUser
 	c.watcherRole = docs.WatcherRole
 	if fault := nameFault(c.watcherRole); fault != "" && c.watcherRole != "" {
 		c.problems.Addf(docs.Position.At("upstream"), "the clusterRole %q of sharedWatches %s", c.watcherRole, fault)
 	}
-	return c.definitions, c.problems
+	return c
 }
 
 func (c *compiler) define(profiles []Profile, guards []Guard) {

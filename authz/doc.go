@@ -10,7 +10,9 @@
 //
 // A profile may name a ClusterRole, whose rules change without a reload.
 // [Policy.WithRoles] joins them to the compiled tenants, and
-// [Policy.ChangesSince] says which callers a new policy can affect.
+// [Policy.WithNamespaces] the namespaces that they select or have made.
+// [Policy.ChangesSince] says which callers a new policy can affect. A [Compiler]
+// adds documents from the cluster, each of which fails by itself.
 //
 // # Deciding
 //

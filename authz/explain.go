@@ -141,6 +141,8 @@ func (o *Option) explain(id *authn.Identity) ExplainedGrant {
 		e.Rule.Text = "passthrough: the apiserver's own RBAC decides"
 	case o.rule.written != nil:
 		e.Rule.Text = fmt.Sprintf("rule %d: %s", o.rule.written.number, o.rule.describe())
+	case o.rule.selfService:
+		e.Rule = Located{"the tenant's selfService", g.tenant.position}
 	case o.rule.reach == asBound:
 		e.Rule.Text = fmt.Sprintf("ClusterRole %s: %s", g.profile.clusterRole, o.rule.describe())
 	default:

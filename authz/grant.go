@@ -2,25 +2,46 @@ package authz
 
 import (
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/digest"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 )
 
 // Grant is a profile within a tenant: what a request runs as.
 type Grant struct {
+	// tenant is the tenant as this grant sees it: with only the member's
+	// namespaces, and with selfService only if the profile may use it.
 	tenant *tenant
 	// profile is nil in a passthrough tenant.
 	profile *profile
-	// rules are the profile's own, with the tenant's params filled in, and
-	// the one that shows the tenant its namespaces.
-	rules    []*rule
-	identity Upstream
-	// order ranks grants: by tenant and profile name, passthrough last.
-	order int
+	// profileRules are the profile's own, with the tenant's params filled in.
+	// rules are those, and the ones that show the tenant its namespaces.
+	profileRules, rules []*rule
+	identity            Upstream
 	// viewDigest is worked out when Views first needs it.
 	viewDigest func() digest.Sum
+}
+
+// newGrant gives a profile within those of the tenant's namespaces that only
+// matches, or within all of them. In a passthrough tenant p is nil.
+func (t *tenant) newGrant(p *profile, only set, profileRules []*rule) *Grant {
+	view := *t
+	view.members, view.grants, view.only = nil, nil, only
+	view.namespaces, view.owned = view.within(t.namespaces), view.within(t.owned)
+	g := &Grant{tenant: &view, profile: p, profileRules: profileRules}
+	if t.selfService != nil && !slices.Contains(t.selfService.Profiles, g.Profile()) {
+		view.selfService, view.owned = nil, nil
+	}
+	if p != nil {
+		g.identity = Upstream{User: rbacname.TenantUser(t.name), Groups: []string{rbacname.GrantGroup(t.name, p.name), rbacname.ProfileGroup(p.name)}}
+	}
+	g.rules = slices.Concat(profileRules, namespaceRules(&view, p, t.changeable()))
+	g.viewDigest = sync.OnceValue(func() digest.Sum { return view.defs.viewDigest(g) })
+	return g
 }
 
 // Upstream is the identity that a request is forwarded as.
@@ -54,7 +75,7 @@ func (g *Grant) Passthrough() bool { return g.tenant.passthrough != nil }
 // Limits returns the tenant's limits, with the defaults filled in.
 func (g *Grant) Limits() Limits { return g.tenant.limits }
 
-// Namespaces returns the tenant's namespaces in order, or ["*"].
+// Namespaces returns the grant's namespaces in order, or ["*"].
 func (g *Grant) Namespaces() []string {
 	if g.tenant.wholeCluster {
 		return []string{all}

@@ -13,7 +13,9 @@ type guard struct {
 	name     string
 	position Position
 	// optional marks a built-in that holds only if the configuration lists it.
-	optional     bool
+	optional bool
+	// broken marks a resource that could not be compiled, and whose rules now only deny.
+	broken       bool
 	rules        []*guardRule
 	params       paramUses
 	dryRunGroups []string
@@ -132,5 +134,8 @@ func (r *guardRule) checksRequest(req *Request) bool {
 }
 
 func (r *guardRule) refusal(t *tenant, message string) string {
+	if r.guard.broken {
+		return message
+	}
 	return fmt.Sprintf("guard %q: %s (an administrator can lift the guard with skipGuards in tenant %q)", r.guard.name, message, t.name)
 }

@@ -58,30 +58,16 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 			{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: verbs},
 		})
 	}
-	groups := m.profiles(p.grants)
-	for _, g := range p.grants {
-		m.grant(g)
-	}
-	m.karmadaProxy(p.grants)
-	readers := slices.Clone(groups)
-	if slices.ContainsFunc(p.grants, (*Grant).Passthrough) {
-		readers = append(readers, user(PassthroughLookupUser))
-	}
-	if len(readers) > 0 {
-		// Gatehouse asks, as the tenant, whether an API is aggregated before it
-		// trusts a dry run there. Callers themselves are refused this.
-		m.boundRole("", m.instance.APIServices(), []rbacv1.PolicyRule{
-			{APIGroups: []string{"apiregistration.k8s.io"}, Resources: []string{"apiservices"}, Verbs: []string{"get"}},
-		}, readers...)
-	}
-	queued := slices.Clone(groups)
+	m.tenants(p.grants)
 	if role := p.watcherRole; role != "" {
 		m.bind("", m.instance.Watcher(role), "ClusterRole", role, user(WatcherUser))
-		queued = append(queued, user(WatcherUser))
+		m.queued = append(m.queued, user(WatcherUser))
 	}
-	if len(queued) > 0 {
-		m.flowControl(queued, cmp.Or(options.ConcurrencyShares, defaults.ConcurrencyShares))
+	// The controller's FlowSchema needs the priority level too.
+	if len(m.queued) > 0 || p.fromCluster {
+		m.priorityLevel(cmp.Or(options.ConcurrencyShares, defaults.ConcurrencyShares))
 	}
+	m.flowSchema(m.instance.FlowControl())
 
 	digest := sha256.New()
 	mustBeValid(json.NewEncoder(digest).Encode(m.objects))
@@ -96,6 +82,33 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 type manifests struct {
 	instance rbacname.Instance
 	objects  []Object
+	// queued are the subjects whose requests go to the tenants' priority level.
+	queued []rbacv1.Subject
+}
+
+// tenants adds all that backs the grants.
+func (m *manifests) tenants(grants []*Grant) {
+	m.queued = m.profiles(grants)
+	// Members' own namespaces can make several grants of one profile, which are adjacent.
+	for i := 0; i < len(grants); {
+		g, namespaces := grants[i], grants[i].tenant.namespaces
+		for i++; i < len(grants) && grants[i].Tenant() == g.Tenant() && grants[i].profile == g.profile; i++ {
+			namespaces = newSet(slices.Concat(namespaces, grants[i].tenant.namespaces))
+		}
+		m.grant(g, namespaces)
+	}
+	m.karmadaProxy(grants)
+	readers := slices.Clone(m.queued)
+	if slices.ContainsFunc(grants, (*Grant).Passthrough) {
+		readers = append(readers, user(PassthroughLookupUser))
+	}
+	if len(readers) > 0 {
+		// Gatehouse asks, as the tenant, whether an API is aggregated before it
+		// trusts a dry run there. Callers themselves are refused this.
+		m.boundRole("", m.instance.APIServices(), []rbacv1.PolicyRule{
+			{APIGroups: []string{"apiregistration.k8s.io"}, Resources: []string{"apiservices"}, Verbs: []string{"get"}},
+		}, readers...)
+	}
 }
 
 // profiles adds what a profile's tenants share, and returns the profiles'
@@ -133,12 +146,11 @@ func (m *manifests) profiles(grants []*Grant) []rbacv1.Subject {
 
 // grant binds a tenant's profile in its namespaces. The namespace "" is the
 // whole cluster, which only a ["*"] tenant gets.
-func (m *manifests) grant(g *Grant) {
+func (m *manifests) grant(g *Grant, own set) {
 	if g.profile == nil {
 		return
 	}
 	t, subject := g.tenant, group(rbacname.GrantGroup(g.Tenant(), g.Profile()))
-	own := t.namespaces
 	if t.wholeCluster {
 		own = set{""}
 	}

@@ -1,25 +1,55 @@
 package authz
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
 
 // This file finds the rules of one grant that give a request.
 
 // prohibition returns why no rule could give the request to this tenant, or nil.
-func (p *Policy) prohibition(t *tenant, req *Request) *miss {
+func (p *Policy) prohibition(t *tenant, req *Request) *miss { return p.prohibitionBut("", t, req) }
+
+// prohibitionBut leaves one guard out of account.
+func (p *Policy) prohibitionBut(guard string, t *tenant, req *Request) *miss {
 	switch {
 	case p.inClosedState(t, req):
 		return &miss{text: `that namespace holds Gatehouse's own state, so only a tenant with the namespaces ["*"] and without passthrough may use it`}
+	case t.suspended && !req.changesNothing():
+		return &miss{position: t.position, text: fmt.Sprintf("tenant %q is suspended, so its members can only read; an administrator can lift that", t.name)}
 	case t.wholeCluster:
 		return nil
 	case req.isNodeProxy():
 		return &miss{text: "nodes/proxy runs commands in every pod of a node, so no confined tenant may use it"}
+	case p.reachesPolicy(req):
+		return &miss{text: "whoever writes Gatehouse's resources is an administrator, so no confined tenant may use them"}
+	}
+	if why := p.touchesBaseline(req); why != "" {
+		return &miss{text: why}
 	}
 	for _, g := range t.guards {
-		if g.written.Deny != "" && g.matches(req) {
+		if g.written.Deny != "" && g.matches(req) && g.guard.name != guard {
 			return &miss{position: g.written.Position, text: g.refusal(t, g.written.Deny)}
 		}
 	}
 	return nil
+}
+
+// resourceGroup is the API group of Gatehouse's own resources.
+const resourceGroup = "gatehouse.dev"
+
+// reachesPolicy reports whether the request is for Gatehouse's resources, or
+// could change what serves them.
+func (p *Policy) reachesPolicy(req *Request) bool {
+	if req.APIGroup == resourceGroup {
+		return true
+	}
+	definesAPIs := req.APIGroup == "apiextensions.k8s.io" || req.APIGroup == "apiregistration.k8s.io"
+	if !p.fromCluster || !definesAPIs || req.reads() {
+		return false
+	}
+	return req.Verb == "deletecollection" || strings.HasSuffix(req.Name, "."+resourceGroup)
 }
 
 // appendOptions appends each of the grant's rules that gives all or part of

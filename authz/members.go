@@ -13,8 +13,14 @@ import (
 type member struct {
 	Member
 	grant *Grant
-	// original is the member of which this is the plain form.
-	original *member
+	// plain is the member's plain form, and original the member of which this is that.
+	plain, original *member
+}
+
+func newMember(written Member, g *Grant) *member {
+	m := &member{Member: written, grant: g}
+	m.plain = plainMember(m)
+	return m
 }
 
 func (m *member) matches(id *authn.Identity) bool {
@@ -128,7 +134,7 @@ func (p *Policy) Memberships(id *authn.Identity, now time.Time) []Membership {
 	slices.SortFunc(held, func(a, b Membership) int {
 		switch {
 		case a.Grant != b.Grant:
-			return a.Grant.order - b.Grant.order
+			return compareGrants(a.Grant, b.Grant)
 		case a.Expires.Equal(b.Expires):
 			return a.member.Position.Line - b.member.Position.Line
 		case earlierEnd(a.Expires, b.Expires).Equal(b.Expires):

@@ -66,6 +66,9 @@ func (p *Policy) nearestMiss(id *authn.Identity, held []Membership, req Request,
 			own = append(own, m.Grant.tenant.namespaces...)
 		}
 		nearest.text = "that namespace is in none of its tenants"
+		if slices.ContainsFunc(held, func(m Membership) bool { return m.Grant.tenant.only != nil }) {
+			nearest.text = "that namespace is in none of its tenants, or not among its member's own namespaces"
+		}
 		nearest.memberRemedy = fmt.Sprintf("their namespaces are %s; an administrator can add the namespace to tenant %q, or the caller to a tenant that has it",
 			brief(newSet(own)), held[0].Grant.tenant.name)
 	}
@@ -134,14 +137,22 @@ func (p *Policy) generalMiss(g *Grant, req *Request) miss {
 	clusterScoped := req.Namespace == "" && req.Scope == ClusterScoped
 	lacksNamespace := req.Namespace == "" && !acrossNamespaces(req)
 	switch {
-	case t.confined() && req.isNodeProxy(), p.inClosedState(t, req):
+	case t.confined() && (req.isNodeProxy() || p.reachesPolicy(req)), p.inClosedState(t, req):
 		m.text = p.prohibition(t, req).text
 	case req.Resource == "" && isOpenPath(req.Path):
 		m.text = "that path is open to every member, but only for GET"
 	case req.Resource == "" && isOpenPath(strings.TrimSuffix(req.Path, "/")):
 		m.text = "that path is open to every member only without its last slash"
+	case t.selfService != nil && isSelfServiceVerb(req) && p.prohibitionBut(escapesGuard, t, req) != nil:
+		m = *p.prohibitionBut(escapesGuard, t, req)
+		m.closeness = missedProhibition
 	case t.confined() && isNamespaces(req.APIGroup, req.Resource) && req.Verb == "create":
-		m.text = fmt.Sprintf("`gatehouse apply` creates the namespaces that tenant %q lists, which are %s; with Helm, leave out --create-namespace", t.name, brief(t.namespaces))
+		m.text = fmt.Sprintf("%s cannot make namespaces, and has %s; an administrator can list another, or allow it under selfService", g.describe(), brief(t.namespaces))
+	case t.selfService != nil && isSelfServiceVerb(req) && t.covers(req.Namespace):
+		m.closeness = missedProhibition + 1
+		m.text = fmt.Sprintf("the members of tenant %q can delete only the namespaces that they have made, which are %s", t.name, brief(t.owned))
+	case t.confined() && len(t.namespaces) == 0 && acrossNamespaces(req) && (t.changeable() || t.only != nil):
+		m.text = fmt.Sprintf("%s has no namespace yet", g.describe())
 	case t.confined() && req.Resource == "":
 		m.text = fmt.Sprintf("tenant %q is confined to its namespaces, and besides discovery such paths are only for tenants with the namespaces [\"*\"]", t.name)
 	case req.Namespace != "" && !t.covers(req.Namespace):

@@ -102,6 +102,9 @@ func (o *Option) Conditions() []string {
 		return nil
 	}
 	var conditions []string
+	if o.CreatesNamespace() {
+		conditions = append(conditions, "a name that starts with "+o.Grant.tenant.selfService.Prefix)
+	}
 	if o.rule.names != nil {
 		conditions = append(conditions, "names "+brief(o.rule.names))
 	}

@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -22,7 +23,14 @@ const all = "*"
 // Policy is a compiled, immutable set of tenants, profiles and guards.
 type Policy struct {
 	definitions
-	// tenants are in name order, and grants in the order in which they are tried.
+	// written are the tenants as compiled, in order of precedence, and resolved
+	// the same with the namespaces that WithNamespaces found for them.
+	written, resolved []*tenant
+	// owners has, by name, the marks of all Tenant documents, accepted or not.
+	owners map[string]set
+	// baselines has each namespace's, in order of precedence.
+	baselines map[string][]*TenantBaseline
+	// tenants are the resolved ones by name, and grants in the order in which they are tried.
 	tenants []*tenant
 	grants  []*Grant
 	members memberIndex
@@ -66,13 +74,54 @@ func (p *Policy) DeclaredScope(group, resource string) Scope {
 // Namespaces returns every namespace that a tenant lists or has rules in.
 func (p *Policy) Namespaces() []string {
 	var namespaces []string
-	for _, t := range p.tenants {
-		namespaces = append(namespaces, t.namespaces...)
-	}
-	for _, g := range p.grants {
-		for _, r := range g.rules {
-			namespaces = append(namespaces, r.namespaces...)
-		}
+	for _, t := range p.written {
+		namespaces = append(namespaces, t.named...)
 	}
 	return newSet(namespaces)
+}
+
+// HasSource reports whether any member is from a source.
+func (p *Policy) HasSource(name string) bool { return p.members[name] != nil }
+
+// Holding is what one tenant has. The caller must not change it.
+type Holding struct {
+	Origin Origin
+	// Namespaces are all of the tenant's, or ["*"].
+	Namespaces []string
+	// Listed are those that its document lists, and Named these and the ones that its rules name.
+	Listed, Named []string
+	// Owned are those that its members have made, of at most Max.
+	Owned []string
+	Max   int
+	// Changeable says that it has a namespaceSelector or selfService.
+	Changeable bool
+	Members    int
+	Suspended  bool
+}
+
+// Holding returns what a tenant has, and whether there is such a tenant.
+func (p *Policy) Holding(name string) (Holding, bool) {
+	t := p.tenant(name)
+	if t == nil {
+		return Holding{}, false
+	}
+	h := Holding{
+		Origin: t.origin, Namespaces: t.namespaces, Listed: t.listed, Named: t.named, Owned: t.owned,
+		Changeable: t.changeable(), Members: len(t.members), Suspended: t.suspended,
+	}
+	if t.wholeCluster {
+		h.Namespaces = []string{all}
+	}
+	if t.selfService != nil {
+		h.Max = t.selfService.Max
+	}
+	return h, true
+}
+
+func (p *Policy) tenant(name string) *tenant {
+	i, found := slices.BinarySearchFunc(p.tenants, name, func(t *tenant, name string) int { return cmp.Compare(t.name, name) })
+	if !found {
+		return nil
+	}
+	return p.tenants[i]
 }

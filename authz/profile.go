@@ -16,6 +16,7 @@ import (
 type profile struct {
 	name         string
 	position     Position
+	fromCluster  bool
 	clusterRole  string
 	rules        []*profileRule
 	params       paramUses
@@ -36,7 +37,7 @@ type profileRule struct {
 func (c *compiler) profile(doc *Profile) *profile {
 	spec := &doc.Spec
 	p := &profile{
-		name: doc.Metadata.Name, position: doc.Position, digest: digestOf(spec),
+		name: doc.Metadata.Name, position: doc.Position, fromCluster: doc.Origin.UID != "", digest: digestOf(spec),
 		clusterRole: spec.ClusterRole, dryRunGroups: spec.DryRunGroups, params: c.declaredParams(spec.Params),
 	}
 	switch {
@@ -87,6 +88,16 @@ func (c *compiler) profileRule(written Rule, number int, uses paramUses) *profil
 		c.problems.Addf(at.At("checks"), "checks apply to create, update and patch, and this rule has none of them; limit reads and deletes with names or labels")
 	}
 	return r
+}
+
+// refersTo reports whether a param shapes what the rule gives.
+func (r *profileRule) refersTo(param string) bool {
+	templates := slices.Concat(r.names, r.namespaces, r.subjects, slices.Collect(maps.Values(r.labels)))
+	inTemplate := slices.ContainsFunc(templates, func(t template) bool { return t.refersTo(param) })
+	inCheck := slices.ContainsFunc(r.Checks, func(c Check) bool {
+		return strings.Contains(c.Expression, "params") && strings.Contains(c.Expression, param)
+	})
+	return inTemplate || inCheck
 }
 
 func hasStoringVerb(verbs []string) bool {

@@ -9,9 +9,33 @@ import (
 
 // credentialRules is all that Gatehouse's own credential may do cluster-wide.
 func (p *Policy) credentialRules(tokenReviews bool) []rbacv1.PolicyRule {
-	var users, groups []string
+	var watcher []string
+	if p.watcherRole != "" {
+		watcher = []string{WatcherUser}
+	}
+	follow := []string{"get", "list", "watch"}
+	rules := impersonationRules(p.grants, watcher)
+	rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterroles"}, Verbs: follow})
+	if tokenReviews {
+		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{authenticationGroup}, Resources: []string{"tokenreviews"}, Verbs: []string{"create"}})
+	}
+	if p.NeedsNamespaces() {
+		// No more than every profile's group has.
+		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"namespaces"}, Verbs: []string{"list", "watch"}})
+	}
+	if p.fromCluster {
+		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{resourceGroup}, Resources: []string{"tenants", "tenantsets", "profiles", "guards"}, Verbs: follow})
+	}
+	return rules
+}
+
+const authenticationGroup = "authentication.k8s.io"
+
+// impersonationRules let Gatehouse act as the grants, and as some further users.
+func impersonationRules(grants []*Grant, users []string) []rbacv1.PolicyRule {
+	var groups []string
 	passthrough := false
-	for _, g := range p.grants {
+	for _, g := range grants {
 		if g.Passthrough() {
 			passthrough = true
 			continue
@@ -19,11 +43,7 @@ func (p *Policy) credentialRules(tokenReviews bool) []rbacv1.PolicyRule {
 		users = append(users, g.identity.User)
 		groups = append(groups, g.identity.Groups...)
 	}
-	if p.watcherRole != "" {
-		users = append(users, WatcherUser)
-	}
 
-	const authentication = "authentication.k8s.io"
 	core, impersonate := []string{""}, []string{"impersonate"}
 	var rules []rbacv1.PolicyRule
 	allowOnly := func(resource string, names []string) {
@@ -40,11 +60,7 @@ func (p *Policy) credentialRules(tokenReviews bool) []rbacv1.PolicyRule {
 		allowOnly("groups", groups)
 	}
 	if len(rules) > 0 {
-		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{authentication}, Resources: []string{"userextras/" + UserExtra}, Verbs: impersonate})
-	}
-	rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterroles"}, Verbs: []string{"get", "list", "watch"}})
-	if tokenReviews {
-		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{authentication}, Resources: []string{"tokenreviews"}, Verbs: []string{"create"}})
+		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{authenticationGroup}, Resources: []string{"userextras/" + UserExtra}, Verbs: impersonate})
 	}
 	return rules
 }

@@ -79,6 +79,9 @@ func (r Request) readsCollection() bool { return r.Verb == "list" || r.Verb == "
 
 func (r Request) reads() bool { return r.Verb == "get" || r.Verb == "list" || r.Verb == "watch" }
 
+// changesNothing leaves out a proxy, where a GET can do anything.
+func (r Request) changesNothing() bool { return r.reads() && r.Subresource != "proxy" }
+
 func (r Request) deletes() bool { return r.Verb == "delete" || r.Verb == "deletecollection" }
 
 // stores reports whether the request may leave a new version of an object.

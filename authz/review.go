@@ -45,6 +45,7 @@ func (p *Policy) Rules(id *authn.Identity, namespace string, now time.Time) auth
 			status.ResourceRules = append(status.ResourceRules, rules...)
 			notes = append(notes, remarks...)
 		}
+		status.ResourceRules = append(status.ResourceRules, p.listSelfService(m, namespace)...)
 	}
 	status.Incomplete = len(notes) > 0
 	status.EvaluationError = strings.Join(newSet(notes), "; ")

@@ -83,6 +83,8 @@ type rule struct {
 	checks checks
 	// subjects, if any, are the only objects whose Events the rule gives, as Kind/name.
 	subjects set
+	// selfService marks the rules by which members create and delete namespaces.
+	selfService bool
 	// written is nil for rules that come from a ClusterRole or from Gatehouse.
 	written *profileRule
 }
@@ -129,13 +131,21 @@ func (r *rule) matchesPath(req *Request) bool {
 	})
 }
 
-// namespaceRules show a tenant its own Namespace objects.
-func namespaceRules(t *tenant, p *profile) []*rule {
-	if t.confined() && len(t.namespaces) == 0 {
-		return nil
+// noNamespace is a label's value that cannot name a namespace.
+const noNamespace = "no.namespace"
+
+// namespaceRules show a tenant its own Namespace objects. One that may yet get
+// some is shown an empty list, so that its informers are there for the first.
+func namespaceRules(t *tenant, p *profile, mayGetSome bool) []*rule {
+	names := t.namespaces
+	if t.confined() && len(names) == 0 {
+		if !mayGetSome {
+			return nil
+		}
+		names = set{noNamespace}
 	}
 	core, namespaces := []string{""}, []string{"namespaces"}
-	rules := []*rule{{target: target{core, namespaces, []string{"list", "watch"}}, reach: inCluster, names: t.namespaces}}
+	rules := []*rule{{target: target{core, namespaces, []string{"list", "watch"}}, reach: inCluster, names: names}}
 	if p != nil && p.clusterRole == "" {
 		rules = append(rules, &rule{target: target{core, namespaces, []string{"get"}}, reach: inTenant})
 	}

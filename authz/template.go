@@ -31,6 +31,15 @@ func parseTemplate(text string) (template, error) {
 
 func (t template) literal() bool { return len(t) == 1 }
 
+func (t template) refersTo(param string) bool {
+	for i := 1; i < len(t); i += 2 {
+		if t[i] == param {
+			return true
+		}
+	}
+	return false
+}
+
 // expand returns the text once for each combination of its params' values.
 // Values are never scanned for references, so one cannot name another param.
 func (t template) expand(params map[string]Param) ([]string, error) {

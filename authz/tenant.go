@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"sync"
+	"strings"
+	"sync/atomic"
 
 	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/kube/rbacname"
 )
 
 // The default limits are far above what a busy controller needs.
@@ -22,15 +22,28 @@ const (
 type tenant struct {
 	name     string
 	position Position
+	origin   Origin
+	defs     *definitions
 	// wholeCluster marks a tenant with the namespaces ["*"], which lists none.
 	wholeCluster bool
-	namespaces   set
-	limits       Limits
-	passthrough  *Passthrough
-	members      []*member
-	grants       []*Grant
-	guards       []*guardRule
-	skipGuards   []string
+	// namespaces are the listed ones, the selected ones and the owned ones,
+	// which its members have made. named are the listed ones and its rules'.
+	namespaces, listed, owned, named set
+	// only has the member's patterns, in a grant's view of the tenant.
+	only        set
+	selector    *namespaceSelector
+	selfService *SelfService
+	baseline    *TenantBaseline
+	suspended   bool
+	// lastResolved saves work while a tenant's namespaces stay the same.
+	lastResolved *atomic.Pointer[tenant]
+
+	limits      Limits
+	passthrough *Passthrough
+	members     []*member
+	grants      []*Grant
+	guards      []*guardRule
+	skipGuards  []string
 	// unusedParams are those that none of its profiles and guards refer to.
 	unusedParams []string
 	// digest covers its document, and those of its profiles and guards.
@@ -60,10 +73,16 @@ type tenantCompiler struct {
 // compileTenant returns a tenant, which is incomplete if there are problems.
 func (d *definitions) compileTenant(doc *Tenant) (*tenant, document.Problems) {
 	spec := &doc.Spec
-	t := &tenant{name: doc.Metadata.Name, position: doc.Position, passthrough: spec.Passthrough, skipGuards: spec.SkipGuards}
+	t := &tenant{
+		name: doc.Metadata.Name, position: doc.Position, origin: doc.Origin, defs: d, lastResolved: &atomic.Pointer[tenant]{},
+		passthrough: spec.Passthrough, skipGuards: spec.SkipGuards, suspended: spec.Suspended,
+	}
 	c := &tenantCompiler{defs: d, spec: spec, tenant: t, unusedParams: maps.Clone(spec.Params)}
 	c.setLimits()
 	c.setNamespaces()
+	c.setSelector()
+	c.setBaseline()
+	c.setSelfService()
 	c.checkParams()
 	if t.passthrough != nil {
 		t.passthrough.check(&c.problems)
@@ -100,18 +119,38 @@ func (c *tenantCompiler) setNamespaces() {
 	t, at := c.tenant, c.spec.Position.At("namespaces")
 	t.wholeCluster = slices.Equal(c.spec.Namespaces, []string{all})
 	if t.wholeCluster {
+		if c.spec.NamespaceSelector != nil || c.spec.SelfService != nil || c.spec.Baseline != nil {
+			c.problems.Addf(at, `a tenant with the namespaces ["*"] has no namespaceSelector, selfService or baseline; remove them, or list its namespaces`)
+		}
 		return
 	}
-	t.namespaces = newSet(c.spec.Namespaces)
+	t.listed = newSet(c.spec.Namespaces)
+	t.namespaces = t.listed
+	c.keepSetOutOfReserved(at, t.listed)
 	for _, namespace := range t.namespaces {
 		if fault := namespaceFault(namespace); fault != "" {
 			c.problems.Addf(at, "%q %s", namespace, fault)
 		}
 	}
-	c.keepOutOfState(at, t.namespaces)
+	c.name(at, t.namespaces)
 }
 
-func (c *tenantCompiler) keepOutOfState(at Position, namespaces set) {
+// keepSetOutOfReserved is for namespaces that a set's values may have shaped.
+func (c *tenantCompiler) keepSetOutOfReserved(at Position, namespaces set) {
+	for _, namespace := range namespaces {
+		if c.tenant.origin.Set != "" && c.defs.reserved(namespace) {
+			c.problems.Addf(at, "tenant %q reaches the namespace %q, which is closed to sets; write a Tenant of its own if that is meant", c.tenant.name, namespace)
+		}
+	}
+}
+
+// name notes namespaces that the tenant lists or has rules in.
+func (c *tenantCompiler) name(at Position, namespaces set) {
+	c.tenant.named = append(c.tenant.named, namespaces...)
+	// For a file, apply refuses this, since a flag may name another ServiceAccount.
+	if c.tenant.origin.UID != "" && namespaces.has(c.defs.homeNamespace) {
+		c.problems.Addf(at, "tenant %q reaches the namespace %q, and could take Gatehouse's ServiceAccount there; take it out", c.tenant.name, c.defs.homeNamespace)
+	}
 	for _, state := range c.defs.stateNamespaces {
 		if c.tenant.confined() && namespaces.has(state) {
 			c.problems.Addf(at, "tenant %q reaches the namespace %q, which holds Gatehouse's keys; take it out, or move state.namespace and restart first", c.tenant.name, state)
@@ -149,25 +188,40 @@ func (c *tenantCompiler) bindGuards() {
 		if len(params) > 0 {
 			rules = g.bind(g.params.bind(params, true, c.paramReporter("guard", g.name)))
 		}
+		for _, chosen := range t.origin.ChosenParams {
+			if g.params[chosen] != nil {
+				c.refuseChosen(chosen, "guard", g.name)
+			}
+		}
 		t.guards = append(t.guards, rules...)
 		c.use(g.name, g.digest, g.params)
 	}
 }
 
-// addMembers also makes one grant for each profile that they name.
+// refuseChosen is for a param that would let an object's name open what is not the tenant's.
+func (c *tenantCompiler) refuseChosen(param, kind, name string) {
+	c.paramReporter(kind, name)(param, "reaches beyond the tenant's namespaces, and whoever names the set's object chooses it; write ${namespace}.${name} in it, or a fixed value")
+}
+
+// addMembers also makes one grant for each profile and list of namespaces that they name.
 func (c *tenantCompiler) addMembers() {
-	t, grants := c.tenant, map[string]*Grant{}
-	for _, written := range c.spec.Members {
-		if !c.checkMember(&written) {
-			continue
+	type grantKey struct{ profile, only string }
+	t, grants, rules := c.tenant, map[grantKey]*Grant{}, map[string][]*rule{}
+	valid := slices.DeleteFunc(slices.Clone(c.spec.Members), func(m Member) bool { return !c.checkMember(&m) })
+	for _, written := range valid {
+		if _, bound := rules[written.Profile]; !bound {
+			rules[written.Profile] = c.bindProfile(c.defs.profiles[written.Profile])
 		}
-		g := grants[written.Profile]
-		if g == nil {
-			g = c.grant(c.defs.profiles[written.Profile])
-			grants[written.Profile] = g
-			t.grants = append(t.grants, g)
+	}
+	t.named = newSet(t.named)
+	for _, written := range valid {
+		only := c.memberNamespaces(&written)
+		key := grantKey{written.Profile, strings.Join(only, " ")}
+		if grants[key] == nil {
+			grants[key] = t.newGrant(c.defs.profiles[written.Profile], only, rules[written.Profile])
+			t.grants = append(t.grants, grants[key])
 		}
-		t.members = append(t.members, &member{Member: written, grant: g})
+		t.members = append(t.members, newMember(written, grants[key]))
 	}
 }
 
@@ -185,6 +239,8 @@ func (c *tenantCompiler) checkMember(m *Member) bool {
 		c.problems.Addf(m.Position.At("profile"), "members of a passthrough tenant have no profile, since the apiserver's RBAC decides; remove it")
 	case !passthrough && m.Profile == "":
 		c.problems.Addf(m.Position, "the member has no profile; give it one, such as view or edit")
+	case c.defs.brokenProfiles.has(m.Profile):
+		c.problems.Addf(m.Position.At("profile"), "the profile %q is broken; `kubectl describe profiles.gatehouse.dev %[1]s` says why", m.Profile)
 	case !passthrough && c.defs.profiles[m.Profile] == nil:
 		c.problems.Addf(m.Position.At("profile"), "there is no profile %q; %s", m.Profile, document.Suggest(m.Profile, slices.Sorted(maps.Keys(c.defs.profiles))))
 	default:
@@ -193,25 +249,19 @@ func (c *tenantCompiler) checkMember(m *Member) bool {
 	return false
 }
 
-// grant binds a profile to the tenant. In a passthrough tenant p is nil.
-func (c *tenantCompiler) grant(p *profile) *Grant {
-	t, defs := c.tenant, c.defs
-	g := &Grant{tenant: t, profile: p}
-	g.viewDigest = sync.OnceValue(func() digest.Sum { return defs.viewDigest(g) })
-	if p == nil {
-		g.rules = []*rule{passthroughRule()}
-	} else {
-		g.identity = Upstream{User: rbacname.TenantUser(t.name), Groups: []string{rbacname.GrantGroup(t.name, p.name), rbacname.ProfileGroup(p.name)}}
-		g.rules = c.bindRules(p)
+// bindProfile returns a profile's own rules for the tenant. In a passthrough tenant p is nil.
+func (c *tenantCompiler) bindProfile(p *profile) []*rule {
+	t, rules := c.tenant, []*rule{passthroughRule()}
+	if p != nil {
+		rules = c.bindRules(p)
 		c.use(p.name, p.digest, p.params)
 	}
-
-	needsNamespaces := g.clusterRole() != "" || slices.ContainsFunc(g.rules, (*rule).followsTenant)
-	if needsNamespaces && t.confined() && len(t.namespaces) == 0 {
+	bindsRole := p != nil && p.clusterRole != ""
+	needsNamespaces := bindsRole || slices.ContainsFunc(rules, (*rule).followsTenant)
+	if needsNamespaces && t.confined() && len(t.namespaces) == 0 && !t.changeable() {
 		c.problems.Addf(t.position, `tenant %q has no namespaces for its members to work in; list them under namespaces, or write ["*"] for the whole cluster`, t.name)
 	}
-	g.rules = append(g.rules, namespaceRules(t, p)...)
-	return g
+	return rules
 }
 
 // bindRules fills the tenant's params into a profile's own rules.
@@ -227,9 +277,21 @@ func (c *tenantCompiler) bindRules(p *profile) []*rule {
 		if err != nil {
 			c.problems.Addf(c.spec.Position.At("params"), "tenant %q: in rule %d of profile %q, %v", c.tenant.name, written.number, p.name, err)
 		} else if r != nil {
-			c.keepOutOfState(c.spec.Position.At("members"), r.namespaces)
+			c.checkReach(p, r)
 			rules = append(rules, r)
 		}
 	}
 	return rules
+}
+
+// checkReach judges where the tenant's params have taken a rule.
+func (c *tenantCompiler) checkReach(p *profile, r *rule) {
+	at, written := c.spec.Position.At("members"), r.written
+	c.name(at, r.namespaces)
+	c.keepSetOutOfReserved(at, r.namespaces.minus(newSet(written.Namespaces)))
+	for _, chosen := range c.tenant.origin.ChosenParams {
+		if !r.followsTenant() && written.refersTo(chosen) {
+			c.refuseChosen(chosen, "profile", p.name)
+		}
+	}
 }

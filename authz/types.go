@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"encoding/json"
 	"time"
 
 	"gatehouse.dev/gatehouse/internal/document"
@@ -17,9 +18,24 @@ type Metadata struct {
 	Annotations map[string]string `yaml:"annotations"`
 }
 
+// Origin says where a document is from. It is zero for one that is written out in a file.
+type Origin struct {
+	// UID is that of the resource in the cluster.
+	UID string
+	// Err is why the document could not be read whole.
+	Err error
+	// Set is the TenantSet that made a tenant.
+	Set string
+	// ChosenParams hold text that whoever wrote the set's object was free to choose.
+	ChosenParams []string
+	// Ending says that the set's object is being deleted.
+	Ending bool
+}
+
 // Tenant is a set of namespaces and the callers who may work in them.
 type Tenant struct {
 	Position Position   `json:"-" yaml:"-"`
+	Origin   Origin     `json:"-" yaml:"-"`
 	Metadata Metadata   `yaml:"metadata"`
 	Spec     TenantSpec `yaml:"spec"`
 }
@@ -29,6 +45,14 @@ type TenantSpec struct {
 	Position Position `json:"-" yaml:"-"`
 	// Namespaces are the tenant's namespaces, or ["*"] for the whole cluster.
 	Namespaces []string `yaml:"namespaces"`
+	// NamespaceSelector adds the namespaces that have certain labels.
+	NamespaceSelector *LabelSelector `yaml:"namespaceSelector"`
+	// SelfService lets members create and delete namespaces. It needs `gatehouse controller`.
+	SelfService *SelfService `yaml:"selfService"`
+	// Baseline is what each of the tenant's namespaces must have. No confined tenant can change it.
+	Baseline *Baseline `yaml:"baseline"`
+	// Suspended leaves the members only their reads.
+	Suspended bool `yaml:"suspended"`
 	// Params are values for the ${name} references and checks of profiles and guards.
 	Params map[string]Param `yaml:"params"`
 	// Members are the callers who act as this tenant.
@@ -40,6 +64,51 @@ type TenantSpec struct {
 	// Passthrough sends members upstream under their own names, for clusters
 	// that already have RBAC for each person.
 	Passthrough *Passthrough `yaml:"passthrough"`
+}
+
+// LabelSelector is Kubernetes' own. Every term must hold.
+type LabelSelector struct {
+	Position Position `json:"-" yaml:"-"`
+	// MatchLabels are labels with their values.
+	MatchLabels map[string]string `yaml:"matchLabels"`
+	// MatchExpressions are further conditions on labels.
+	MatchExpressions []LabelExpression `yaml:"matchExpressions"`
+}
+
+// LabelExpression is one condition on a label.
+type LabelExpression struct {
+	// Key is the label's name.
+	Key string `yaml:"key"`
+	// Operator is In, NotIn, Exists or DoesNotExist.
+	Operator string `yaml:"operator"`
+	// Values are for In and NotIn.
+	Values []string `yaml:"values"`
+}
+
+// SelfService says which namespaces a tenant's members may make for themselves.
+type SelfService struct {
+	Position Position `json:"-" yaml:"-"`
+	// Prefix starts the name of each such namespace.
+	Prefix string `yaml:"prefix"`
+	// Max is how many there may be, those that are being deleted included.
+	Max int `yaml:"max"`
+	// Profiles are those whose members may create and delete them.
+	Profiles []string `yaml:"profiles"`
+	// Labels are the keys of the labels that a new namespace may have, besides Helm's.
+	Labels []string `yaml:"labels"`
+	// Annotations are the keys of the annotations that it may have, besides Helm's and kubectl's.
+	Annotations []string `yaml:"annotations"`
+}
+
+// Baseline is what is installed in a namespace before the tenant gets into it.
+type Baseline struct {
+	Position Position `json:"-" yaml:"-"`
+	// Labels are set on the Namespace. A stricter Pod Security level that it already has stays.
+	Labels map[string]string `yaml:"labels"`
+	// Quota is the `hard` of a ResourceQuota.
+	Quota map[string]string `yaml:"quota"`
+	// Objects are whole objects without a namespace, such as a NetworkPolicy or a LimitRange.
+	Objects []json.RawMessage `yaml:"objects"`
 }
 
 // Param is a string or a list of strings. A string is a list of one.
@@ -60,6 +129,9 @@ type Member struct {
 	Everyone bool `yaml:"everyone"`
 	// Profile is what the member may do. Passthrough members have none.
 	Profile string `yaml:"profile"`
+	// Namespaces limits the member to some of the tenant's namespaces. An entry
+	// may end in *, as in payments-pr-*.
+	Namespaces []string `yaml:"namespaces"`
 	// Expires ends the grant. A date alone means the start of that day, UTC.
 	Expires time.Time `yaml:"expires"`
 }
@@ -94,6 +166,7 @@ type Passthrough struct {
 // Profile is what a member may do: a ClusterRole, or rules.
 type Profile struct {
 	Position Position    `json:"-" yaml:"-"`
+	Origin   Origin      `json:"-" yaml:"-"`
 	Metadata Metadata    `yaml:"metadata"`
 	Spec     ProfileSpec `yaml:"spec"`
 }
@@ -167,6 +240,7 @@ type Check struct {
 // tenant lists it in skipGuards.
 type Guard struct {
 	Position Position  `json:"-" yaml:"-"`
+	Origin   Origin    `json:"-" yaml:"-"`
 	Metadata Metadata  `yaml:"metadata"`
 	Spec     GuardSpec `yaml:"spec"`
 }

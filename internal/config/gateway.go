@@ -47,6 +47,8 @@ type GatewaySpec struct {
 	// Guards turns on optional built-in guards by name, or with ["*"] all of
 	// them, those of later releases included.
 	Guards []string `yaml:"guards"`
+	// Policy says where else tenants come from.
+	Policy Policy `yaml:"policy"`
 	// Credentials sets the lifetimes of what Gatehouse issues.
 	Credentials Credentials `yaml:"credentials"`
 	// StreamGrace is how long an exec, attach, log or port-forward outlives
@@ -59,6 +61,17 @@ type GatewaySpec struct {
 	ShutdownDelay time.Duration `yaml:"shutdownDelay"`
 	// Limits bound what any client can make Gatehouse hold.
 	Limits Limits `yaml:"limits"`
+}
+
+// Policy says where tenants come from besides the files, and what they cannot reach.
+type Policy struct {
+	Position document.Position `yaml:"-"`
+	// FromCluster also takes Tenants, TenantSets, Profiles and Guards from the
+	// cluster's custom resources. Their RBAC comes from `gatehouse controller`.
+	FromCluster bool `yaml:"fromCluster"`
+	// ReservedNamespaces are closed to selectors, prefixes and sets, as default,
+	// Gatehouse's own and those that start with kube- always are.
+	ReservedNamespaces []string `yaml:"reservedNamespaces"`
 }
 
 // TLS is the serving certificate: files, ACME, or Gatehouse's own CA.

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
+	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/document"
 )
@@ -16,9 +18,12 @@ const BuiltinSource = "gatehouse"
 // Config is a valid configuration. Nobody changes it after Load.
 type Config struct {
 	Gateway Gateway
-	// Documents are the Tenants, Profiles and Guards as written.
+	// Documents are the Tenants, Profiles and Guards as written, and the Tenants
+	// that Sets make for their values.
 	Documents authz.Documents
-	Policy    *authz.Policy
+	Sets      []v1.TenantSet
+	// Policy is that of the files alone.
+	Policy *authz.Policy
 
 	path     string
 	warnings []string
@@ -47,7 +52,10 @@ func (f Files) Load() (*Config, error) {
 	var meaning document.Problems
 	if len(gateways) > 0 {
 		c.Gateway = gateways[0]
-		meaning = append(c.Gateway.complete(), c.checkMembers()...)
+		meaning = append(c.Gateway.complete(), c.fillSets()...)
+		for i := range c.Documents.Tenants {
+			meaning = append(meaning, c.Gateway.Spec.CheckSources(&c.Documents.Tenants[i])...)
+		}
 		for _, extra := range gateways[1:] {
 			meaning.Addf(extra.Position, "there is already a Gateway at %s; keep one of them", c.Gateway.Position)
 		}
@@ -62,6 +70,9 @@ func (f Files) Load() (*Config, error) {
 	if shared := c.Gateway.Spec.Upstream.SharedWatches; shared != nil {
 		c.Documents.WatcherRole = shared.ClusterRole
 	}
+	c.Documents.HomeNamespace, _, _ = strings.Cut(c.Gateway.Spec.RBAC.ServiceAccount, "/")
+	c.Documents.ReservedNamespaces = c.Gateway.Spec.Policy.ReservedNamespaces
+	c.Documents.FromCluster = c.Gateway.Spec.Policy.FromCluster
 	c.Documents.Position = c.Gateway.Spec.Position
 	policy, err := authz.Compile(c.Documents)
 	if problems, ok := errors.AsType[document.Problems](err); ok {
@@ -76,7 +87,7 @@ func (f Files) Load() (*Config, error) {
 	return c, nil
 }
 
-// decode adds the files' Tenants, Profiles and Guards to c, and returns their Gateways.
+// decode adds the files' other documents to c, and returns their Gateways.
 func (c *Config) decode(files []File) (gateways []Gateway, reading document.Problems) {
 	for _, file := range files {
 		docs, problems := document.Parse(file.Name, file.Data)
@@ -87,13 +98,15 @@ func (c *Config) decode(files []File) (gateways []Gateway, reading document.Prob
 				gateways = decodeOnto(gateways, doc, &reading)
 			case "Tenant":
 				c.Documents.Tenants = decodeOnto(c.Documents.Tenants, doc, &reading)
+			case "TenantSet":
+				c.Sets = decodeOnto(c.Sets, doc, &reading)
 			case "Profile":
 				c.Documents.Profiles = decodeOnto(c.Documents.Profiles, doc, &reading)
 			case "Guard":
 				c.Documents.Guards = decodeOnto(c.Documents.Guards, doc, &reading)
 			default:
 				reading.Addf(doc.Position.At("kind"), "unknown kind %q; %s", doc.Kind,
-					document.Suggest(doc.Kind, []string{"Gateway", "Tenant", "Profile", "Guard"}))
+					document.Suggest(doc.Kind, []string{"Gateway", "Tenant", "TenantSet", "Profile", "Guard"}))
 			}
 		}
 	}
@@ -120,13 +133,12 @@ func decodeOnto[T any](list []T, doc document.Document, problems *document.Probl
 	return append(list, value)
 }
 
-func (c *Config) checkMembers() (problems document.Problems) {
-	names := c.Gateway.Spec.SourceNames()
-	for _, tenant := range c.Documents.Tenants {
-		for _, member := range tenant.Spec.Members {
-			if member.Source != "" && !slices.Contains(names, member.Source) {
-				problems.Addf(member.Position.At("source"), "the Gateway has no source named %q; %s", member.Source, document.Suggest(member.Source, names))
-			}
+// CheckSources refuses a tenant's members whose source the Gateway lacks.
+func (s GatewaySpec) CheckSources(tenant *authz.Tenant) (problems document.Problems) {
+	names := s.SourceNames()
+	for _, member := range tenant.Spec.Members {
+		if member.Source != "" && !slices.Contains(names, member.Source) {
+			problems.Addf(member.Position.At("source"), "the Gateway has no source named %q; %s", member.Source, document.Suggest(member.Source, names))
 		}
 	}
 	return problems

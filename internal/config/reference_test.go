@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
@@ -21,7 +22,7 @@ import (
 )
 
 func kinds() []reflect.Type {
-	return []reflect.Type{reflect.TypeFor[config.Gateway](), reflect.TypeFor[authz.Tenant](), reflect.TypeFor[authz.Profile](), reflect.TypeFor[authz.Guard]()}
+	return []reflect.Type{reflect.TypeFor[config.Gateway](), reflect.TypeFor[authz.Tenant](), reflect.TypeFor[v1.TenantSet](), reflect.TypeFor[authz.Profile](), reflect.TypeFor[authz.Guard]()}
 }
 
 // comments holds the comments of struct fields, by PACKAGE.TYPE.FIELD.
@@ -29,7 +30,7 @@ type comments map[string]string
 
 func readComments(t *testing.T) comments {
 	found := comments{}
-	for _, pattern := range []string{"*.go", "../../authz/*.go"} {
+	for _, pattern := range []string{"*.go", "../../authz/*.go", "../../api/v1/*.go"} {
 		names, _ := filepath.Glob(pattern)
 		for _, name := range names {
 			file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.ParseComments)
@@ -77,6 +78,8 @@ func (c comments) schema(t reflect.Type) object {
 		return object{"type": "string", "pattern": `^\d{4}[-/]\d{1,2}[-/]\d{1,2}([Tt ].+)?$`}
 	case t == reflect.TypeFor[time.Duration]():
 		return object{"type": []string{"string", "integer"}, "maximum": 0, "pattern": `^(0|([0-9.]+(ns|us|µs|ms|s|m|h|d))+)$`}
+	case t == reflect.TypeFor[json.RawMessage]():
+		return object{"type": "object"}
 	case t.Kind() == reflect.Pointer:
 		return c.schema(t.Elem())
 	case t.Kind() == reflect.String:
@@ -160,7 +163,7 @@ func shape(t reflect.Type) (name string, inner reflect.Type, joint string) {
 
 func (c comments) rows(t *testing.T, of reflect.Type, prefix string) string {
 	var rows strings.Builder
-	markdown := strings.NewReplacer(`["*"]`, "`[\"*\"]`", "${name}", "`${name}`", "$apr1$", "`$apr1$`", "|", `\|`)
+	markdown := strings.NewReplacer(`["*"]`, "`[\"*\"]`", "${name}", "`${name}`", "${namespace}", "`${namespace}`", "payments-pr-*", "`payments-pr-*`", "$apr1$", "`$apr1$`", "|", `\|`)
 	for field := range of.Fields() {
 		key := document.Key(field)
 		if key == "" {
@@ -171,7 +174,8 @@ func (c comments) rows(t *testing.T, of reflect.Type, prefix string) string {
 		}
 		name, inner, joint := shape(field.Type)
 		fmt.Fprintf(&rows, "| `%s%s` | %s | %s |\n", prefix, key, name, markdown.Replace(c.of(of, field)))
-		if inner != nil {
+		// A template's keys are listed under Tenant.
+		if inner != nil && of != reflect.TypeFor[v1.Template]() {
 			rows.WriteString(c.rows(t, inner, prefix+key+joint))
 		}
 	}

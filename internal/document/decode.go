@@ -1,10 +1,12 @@
 package document
 
 import (
+	"encoding/json"
 	"reflect"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	kubeyaml "sigs.k8s.io/yaml"
 )
 
 // These bound what aliases and merge keys can make of a small file.
@@ -64,6 +66,8 @@ func (d *decoder) value(node *yaml.Node, out reflect.Value, path string) {
 		return
 	}
 	switch kind := out.Kind(); {
+	case out.Type() == reflect.TypeFor[json.RawMessage]():
+		d.object(node, out, path)
 	case kind == reflect.Pointer:
 		out.Set(reflect.New(out.Type().Elem()))
 		d.value(node, out.Elem(), path)
@@ -84,6 +88,23 @@ func (d *decoder) value(node *yaml.Node, out reflect.Value, path string) {
 			d.problemf(node, "%s: %v", path, err)
 		}
 	}
+}
+
+// object takes a Kubernetes object as kubectl would, since its keys are not Gatehouse's to know.
+func (d *decoder) object(node *yaml.Node, out reflect.Value, path string) {
+	if node.Kind != yaml.MappingNode {
+		d.problemf(node, "%s has an entry that is %s; write a whole object, with its apiVersion, kind and metadata", path, describe(node))
+		return
+	}
+	text, err := yaml.Marshal(node)
+	if err == nil {
+		text, err = kubeyaml.YAMLToJSONStrict(text)
+	}
+	if err != nil {
+		d.problemf(node, "%s: %v; write the object out in full, with each key once", path, err)
+		return
+	}
+	out.SetBytes(text)
 }
 
 func (d *decoder) structure(node *yaml.Node, out reflect.Value, path string) {

@@ -58,7 +58,7 @@ func TestProblemsNameTheLineAndTheRemedy(t *testing.T) {
 		"skip_guards: [a]":                 `did you mean "skipGuards"?`,
 		"a: b\n```":                        "remove the lines of ```",
 		"a:\u00a0b\n  c: d":                "no-break spaces",
-		"colour: red":                      "use one of namespaces, params",
+		"colour: red":                      "use one of namespaces, namespaceSelector",
 		"namespaces: a\n  namespaces: b":   `f.yaml:5: key "namespaces" is also on line 4`,
 		"namespaces: [*]":                  `in quotes, as in ["*"]`,
 		"namespaces: a\n\tparams: b":       "spaces, not tabs",

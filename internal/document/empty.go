@@ -13,10 +13,10 @@ import (
 // template that loses the value of names or expires must not lift the limit.
 // Members is here so that deleting the last one takes effect.
 func emptyIsHarmless(path string) bool {
-	switch path {
+	switch strings.TrimPrefix(path, "spec.templates.") {
 	case "metadata.labels", "metadata.annotations",
 		"spec.members", "spec.namespaces", "spec.params", "spec.skipGuards", "spec.dryRunGroups",
-		"spec.passthrough.groups",
+		"spec.passthrough.groups", "spec.baseline.objects", "spec.forEach.values",
 		"spec.sources", "spec.publicURL", "spec.adminListen", "spec.trustedProxies",
 		"spec.tls.names", "spec.tls.acme.email", "spec.upstream.servers",
 		"spec.sources.oidc.login.clientSecret", "spec.sources.oidc.login.scopes":

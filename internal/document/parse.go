@@ -54,6 +54,27 @@ func Parse(file string, data []byte) ([]Document, Problems) {
 	}
 }
 
+// ParseResource is Parse for one document from the cluster, in JSON. Its
+// positions have the name and no line.
+func ParseResource(name string, data []byte) (Document, Problems) {
+	var root yaml.Node
+	d := decoder{file: name}
+	if err := yaml.Unmarshal(data, &root); err != nil {
+		d.problemf(&root, "it holds text that a file could not, such as a control character: %v", err)
+		return Document{}, d.problems
+	}
+	forgetLines(&root)
+	doc, _ := d.header(root.Content[0])
+	return doc, d.problems
+}
+
+func forgetLines(node *yaml.Node) {
+	node.Line = 0
+	for _, child := range node.Content {
+		forgetLines(child)
+	}
+}
+
 func (d *decoder) header(node *yaml.Node) (Document, bool) {
 	if node.Kind != yaml.MappingNode {
 		d.problemf(node, "a document is a mapping that starts with apiVersion: %s and a kind", APIVersion)

@@ -4,7 +4,14 @@
 // Names of tenants and profiles hold no colon, so no two of these can meet.
 package rbacname
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"gatehouse.dev/gatehouse/internal/digest"
+)
 
 const (
 	// ReservedPrefix starts every user and group.
@@ -14,6 +21,9 @@ const (
 	// InstanceLabel marks every object with its installation.
 	InstanceLabel = "gatehouse.dev/instance"
 )
+
+// SelfServiceGroup may create Namespaces. Gatehouse adds it to that one request.
+const SelfServiceGroup = ReservedPrefix + "self-service"
 
 // TenantUser is who a tenant's requests run as.
 func TenantUser(tenant string) string { return TenantPrefix + tenant }
@@ -35,6 +45,32 @@ func ProfileGroup(profile string) string { return ReservedPrefix + "profile:" + 
 type Instance string
 
 func (i Instance) name(rest string) string { return string(i) + ":" + rest }
+
+// Live is the part of the installation that follows from the cluster's own
+// objects, and not from files alone. No other instance has a dot in its name.
+func (i Instance) Live() Instance {
+	const suffix = ".live"
+	if len(i)+len(suffix) > validation.LabelValueMaxLength {
+		sum := digest.Of(string(i)).String()
+		return i[:40] + "-" + Instance(sum[:16]) + suffix
+	}
+	return i + suffix
+}
+
+// Impersonation lets Gatehouse's credential act as one part of the tenants.
+func (i Instance) Impersonation(part int) string { return i.name("impersonate:" + strconv.Itoa(part)) }
+
+// CreateNamespaces is the one right of SelfServiceGroup.
+func (i Instance) CreateNamespaces() string { return i.name("create-namespaces") }
+
+// DeleteNamespace is bound in a namespace, and gives that Namespace alone.
+func (i Instance) DeleteNamespace() string { return i.name("delete-namespace") }
+
+// Owner binds DeleteNamespace for a tenant.
+func (i Instance) Owner(tenant string) string { return i.name("tenant:" + tenant + "::owner") }
+
+// ControllerProbe is the credential's access to the Lease on which the controller answers.
+func (i Instance) ControllerProbe() string { return i.name("controller-probe") }
 
 // Proxy is what Gatehouse's own credential may do cluster-wide.
 func (i Instance) Proxy() string { return i.name("proxy") }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
@@ -17,6 +18,7 @@ func Keys() []string {
 	var keys []string
 	for _, kind := range []reflect.Type{
 		reflect.TypeFor[config.Gateway](), reflect.TypeFor[authz.Tenant](), reflect.TypeFor[authz.Profile](), reflect.TypeFor[authz.Guard](),
+		reflect.TypeFor[v1.TenantSet](),
 	} {
 		keys = appendKeys(keys, kind.Name(), kind)
 	}
@@ -32,7 +34,8 @@ func appendKeys(keys []string, path string, t reflect.Type) []string {
 		return append(keys, strings.Replace(path, ".spec.", ".", 1))
 	}
 	for field := range t.Fields() {
-		if key := document.Key(field); key != "" {
+		// A template's spec has a Tenant's keys.
+		if key := document.Key(field); key != "" && (t != reflect.TypeFor[v1.Template]() || key != "spec") {
 			keys = appendKeys(keys, path+"."+key, field.Type)
 		}
 	}
