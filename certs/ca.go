@@ -72,7 +72,8 @@ func newCA(name string) ([]byte, error) {
 		KeyUsage:              x509.KeyUsageCertSign,
 		BasicConstraintsValid: true,
 		IsCA:                  true,
-		MaxPathLenZero:        true,
+		// In a rotation it certifies the CA that it replaces.
+		MaxPathLen: 1,
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {

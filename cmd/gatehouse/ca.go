@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/server/serving"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/state/keyring"
 )
 
 func newCACommand() *cobra.Command {
@@ -17,7 +17,8 @@ func newCACommand() *cobra.Command {
 		Short: "Print the certificate, or the pin, of Gatehouse's own CA",
 		Long: `Print the certificate, or the pin, of the CA that signs Gatehouse's serving
 certificate when the configuration has neither tls.certFile nor tls.acme. It
-reads the state store, and creates the CA there if "gatehouse serve" has not yet.`,
+reads the state store, and creates the CA there if "gatehouse serve" has not yet.
+During a rotation it prints both certificates, and the new pin.`,
 		Example: `  gatehouse ca --config gatehouse.yaml > ca.crt
   gatehouse ca --config gatehouse.yaml --pin`,
 		Args: cobra.NoArgs,
@@ -39,12 +40,12 @@ reads the state store, and creates the CA there if "gatehouse serve" has not yet
 		if err := store.Verify(cmd.Context()); err != nil {
 			return err
 		}
-		ca, err := serving.OpenCA(cmd.Context(), store)
+		ca, err := keyring.Open(cmd.Context(), store, keyring.ServingCA)
 		if err != nil {
 			return err
 		}
 		if *pin {
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), ca.Pin())
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), ca.Target().ID)
 		} else {
 			_, err = cmd.OutOrStdout().Write(ca.PEM())
 		}

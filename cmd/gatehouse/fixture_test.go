@@ -67,13 +67,17 @@ func writeFixture(t *testing.T) string {
 	in.run("revoke --token " + tokens["revoked"])
 	in.run("revoke --source corp --user bob --reason left")
 	const server = " " + fixtureServer + " --ca-file state/ca.crt "
-	in.run("enroll"+server+"--join-token-file - --dir agent", tokens["spent"])
-	in.run("enroll"+server+"--join-token-file - --dir bearer-agent --bearer", in.run(create+"bearer-agent --join"))
+	in.run("enroll"+server+"--join-token-file - --mount-path . --dir agent", tokens["spent"])
+	in.run("enroll"+server+"--join-token-file - --mount-path . --dir bearer-agent --bearer", in.run(create+"bearer-agent --join"))
 	in.run("login"+server+"--user carol --password-file -", "test-only")
+	// One agent has followed the rotation, and the other callers have not.
+	in.run("rotate signing-key client-ca serving-ca")
+	in.run("enroll " + fixtureServer + " --dir agent")
 
 	store := authtest.Must(state.OpenDir(in.path("state")))
 	authtest.Eventually(t, "the issuer's keys are stored", func() bool { return len(authtest.Must(store.List(t.Context(), "issuers/"))) > 0 })
 	stop()
+	in.run("revoke --source corp --user dave") // its record waits for a server
 	// Stored keys count for 30 days after their fetch, so that is put off.
 	for key, value := range authtest.Must(store.List(t.Context(), "issuers/")) {
 		check(t, store.Put(t.Context(), key, regexp.MustCompile(`"fetched":"\d{4}-\d\d-\d\d`).ReplaceAll(value, []byte(`"fetched":"2100-01-01`))))
@@ -83,14 +87,16 @@ func writeFixture(t *testing.T) string {
 	return in.dir
 }
 
-// forgetMachine removes the locks, and this run's paths and ports.
+// forgetMachine removes the locks, the mark, and this run's paths and ports.
 func (in *installation) forgetMachine() {
 	const kubeconfig = "home/.kube/config"
 	in.write(kubeconfig, regexp.MustCompile(`command: .*`).ReplaceAllString(in.read(kubeconfig), "command: gatehouse"))
+	in.write(kubeconfig, strings.ReplaceAll(in.read(kubeconfig), in.dir, "/fixture"))
 	check(in, os.Remove(in.path("upstream.kubeconfig")))
 	check(in, os.RemoveAll(in.path("state/locks")))
 	check(in, filepath.WalkDir(in.dir, func(path string, _ fs.DirEntry, err error) error {
-		if err == nil && strings.HasSuffix(path, ".lock") {
+		isMark := strings.HasPrefix(filepath.Base(path), ".gatehouse-state-")
+		if err == nil && (isMark || strings.HasSuffix(path, ".lock")) {
 			return os.Remove(path)
 		}
 		return err

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	certutil "k8s.io/client-go/util/cert"
@@ -74,7 +75,8 @@ func readRoots(path string) ([]byte, error) {
 }
 
 func pinned(candidates []*x509.Certificate, pin string) []byte {
-	for _, candidate := range candidates {
+	// During a rotation a chain has the old CA twice, and ends with its lasting certificate.
+	for _, candidate := range slices.Backward(candidates) {
 		if certs.Pin(candidate) == pin {
 			return pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: candidate.Raw})
 		}

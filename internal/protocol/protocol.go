@@ -77,6 +77,8 @@ type EnrollResponse struct {
 	Certificate string    `json:"certificate,omitempty"`
 	Token       string    `json:"token,omitempty"`
 	Expires     time.Time `json:"expires"`
+	// Rotates says that the server has KeysPath.
+	Rotates bool `json:"rotates,omitempty"`
 }
 
 // WhoAmI describes a verified caller and its grants.

@@ -99,7 +99,11 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 	if err != nil {
 		return fmt.Errorf("%s: state: %w", spec.Position.At("state"), err)
 	}
-	s.certificate, err = serving.Open(ctx, spec, s.store, s.sideListener, s.Logger)
+	s.sources = sources.New(sources.Options{
+		Store: s.store, Kube: s.backend.client, Logger: s.Logger, Metrics: s.metrics.registry,
+		Changed: func() { s.proxy.Recheck() },
+	})
+	s.certificate, err = serving.Open(ctx, spec, s.store, s.sources.Authority().Keys(), s.sideListener, s.Logger)
 	if err != nil {
 		return fmt.Errorf("%s: tls: %w", spec.Position.At("tls"), err)
 	}
@@ -115,10 +119,6 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 	}
 	s.auditLog = audit.NewLog(auditOut, s.Logger)
 	s.policyLog = newPolicyLog(s.auditLog)
-	s.sources = sources.New(sources.Options{
-		Store: s.store, Kube: s.backend.client, Logger: s.Logger, Metrics: s.metrics.registry,
-		Changed: func() { s.proxy.Recheck() },
-	})
 	s.endpoints = endpoints.New(s.sources, s.Logger, s.metrics.registry)
 	s.proxy, err = proxy.New(proxy.Options{
 		Transport: s.backend.refusals, Audit: s.auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.endpoints, State: s.store,

@@ -85,7 +85,7 @@ func (d *Dir) verify(dir *atomicfile.Dir) error {
 	if err != nil {
 		return d.missing(formatFile, err)
 	}
-	if _, err := checkFormat(filepath.Join(d.path, formatFile), strings.TrimSpace(string(header))); err != nil {
+	if _, err := checkFormat(filepath.Join(d.path, formatFile), strings.TrimSpace(string(header)), format); err != nil {
 		return err
 	}
 	_, err = os.Stat(filepath.Join(d.path, recordsDir))

@@ -71,7 +71,11 @@ func (m Marked) Begin(ctx context.Context) error {
 	if err := m.Verify(ctx); err != nil {
 		return err
 	}
-	_, err := SharedKey(ctx, m.Store, SigningKey)
+	key, err := m.Get(ctx, SigningKey)
+	if err == nil && formatOf(key) == twoKeysFormat {
+		return nil
+	}
+	_, err = SharedKey(ctx, m.Store, SigningKey)
 	return err
 }
 

@@ -10,12 +10,24 @@ import (
 )
 
 const (
-	// format is the version of the records and of the layout around them.
-	format = 1
-	magic  = "gatehouse-state"
+	// format is the version of the layout, and of all records but those that start with TwoKeys.
+	format        = 1
+	twoKeysFormat = 2
+	magic         = "gatehouse-state"
 	// maxValue keeps a record within what a Secret can hold.
 	maxValue = 900 << 10
 )
+
+// TwoKeys starts the value of a key that is being rotated. Only such a record
+// has format 2, so an older version refuses the state during a rotation alone.
+const TwoKeys = "gatehouse-rotation\n"
+
+func formatOf(value []byte) int {
+	if bytes.HasPrefix(value, []byte(TwoKeys)) {
+		return twoKeysFormat
+	}
+	return format
+}
 
 // record is a key and its value. Stored, it reads
 //
@@ -32,17 +44,17 @@ func (r record) encode() ([]byte, error) {
 		return nil, fmt.Errorf("the value of %q has %d bytes, and the state store holds at most %d", r.key, len(r.value), maxValue)
 	}
 	body := append([]byte(strconv.Quote(r.key)+"\n"), r.value...)
-	return append(fmt.Appendf(nil, "%s %d %x\n", magic, format, sha256.Sum256(body)), body...), nil
+	return append(fmt.Appendf(nil, "%s %d %x\n", magic, formatOf(r.value), sha256.Sum256(body)), body...), nil
 }
 
 // decode parses the record stored under name; place says where, for errors.
 func decode(place, name string, data []byte) (record, error) {
 	header, body, _ := bytes.Cut(data, []byte("\n"))
-	sum, err := checkFormat(place, string(header))
+	quoted, value, _ := bytes.Cut(body, []byte("\n"))
+	sum, err := checkFormat(place, string(header), formatOf(value))
 	if err != nil {
 		return record{}, err
 	}
-	quoted, value, _ := bytes.Cut(body, []byte("\n"))
 	key, err := strconv.Unquote(string(quoted))
 	if err != nil || sum != fmt.Sprintf("%x", sha256.Sum256(body)) {
 		return record{}, damaged(place, "its checksum does not match")
@@ -54,15 +66,15 @@ func decode(place, name string, data []byte) (record, error) {
 }
 
 // checkFormat checks a header's version and returns what follows it.
-func checkFormat(place, header string) (string, error) {
+func checkFormat(place, header string, newest int) (string, error) {
 	rest, ours := strings.CutPrefix(header, magic+" ")
 	number, rest, _ := strings.Cut(rest, " ")
 	version, err := strconv.Atoi(number)
 	switch {
 	case !ours || err != nil || version < 1:
 		return "", damaged(place, "its header is missing")
-	case version > format:
-		return "", fmt.Errorf("%w: %s has format %d, from a newer Gatehouse, and this one reads format %d; upgrade Gatehouse, or restore a backup from before the upgrade", ErrUnusable, place, version, format)
+	case version > newest:
+		return "", fmt.Errorf("%w: %s has format %d, from a newer Gatehouse, and this one reads format %d there; upgrade Gatehouse, or restore a backup from before the upgrade", ErrUnusable, place, version, newest)
 	}
 	return rest, nil
 }

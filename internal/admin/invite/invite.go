@@ -9,8 +9,8 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
-	"gatehouse.dev/gatehouse/internal/server/serving"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/state/keyring"
 )
 
 // Values are those of the chart karmada-member that differ by member.
@@ -56,10 +56,10 @@ func NewValues(ctx context.Context, spec config.GatewaySpec, tenant *authz.Tenan
 	if !spec.OwnCA() {
 		return values, nil
 	}
-	ca, err := serving.OpenCA(ctx, store)
+	ca, err := keyring.Open(ctx, store, keyring.ServingCA)
 	if err != nil {
 		return nil, err
 	}
-	values.Gatehouse.CAPin = ca.Pin()
+	values.Gatehouse.CAPin = ca.Target().ID
 	return values, nil
 }

@@ -54,16 +54,24 @@ func Once(ctx context.Context, options Options) (*Enrollment, error) {
 		return nil, err
 	}
 	if m.hasNewJoinToken() {
-		err := m.join(ctx)
-		return m.current, err
+		err = m.join(ctx)
+	} else {
+		err = m.renewStored(ctx)
 	}
+	if err == nil {
+		_, err = m.follow(ctx)
+	}
+	return m.current, err
+}
+
+func (m *machine) renewStored(ctx context.Context) error {
 	if err := m.resume(ctx); err != nil {
-		return m.current, err
+		return err
 	}
 	if err := m.renew(ctx); err != nil {
-		return m.current, err
+		return err
 	}
-	return m.current, m.save(ctx)
+	return m.save(ctx)
 }
 
 func open(ctx context.Context, options Options) (*machine, error) {
@@ -83,6 +91,9 @@ func open(ctx context.Context, options Options) (*machine, error) {
 	var known []byte
 	if m.current != nil && m.current.Server == address {
 		known = []byte(m.current.Roots)
+		if m.current.outdates(options.Trust) {
+			options.Trust = client.Trust{}
+		}
 	}
 	roots, err := options.Trust.Roots(ctx, address, known)
 	if err != nil {
@@ -110,10 +121,15 @@ func (m *machine) join(ctx context.Context) error {
 		Version: formatVersion, Server: m.server.URL, Roots: string(m.server.Roots),
 		Namespace: m.Namespace, JoinDigest: m.joinDigest(), MountPath: m.MountPath, InPlace: true,
 	}
+	// A Secret may be mounted key by key, so it gets no further one.
+	_, inDirectory := m.Store.(Dir)
+	draft.RootsInFile = inDirectory && len(client.OwnCAs(m.server.Roots)) > 0
 	if m.current != nil {
 		// The program that reads the files stays where it was.
 		draft.MountPath = cmp.Or(m.MountPath, m.current.MountPath)
 		draft.InPlace = m.current.InPlace
+		draft.RootsInFile = m.current.RootsInFile && draft.Roots != ""
+		draft.ReplacedCAs = m.current.ReplacedCAs
 	}
 	if !m.Bearer {
 		asks, err := m.server.AsksForCertificate(ctx)
@@ -208,8 +224,10 @@ func (m *machine) savePatiently(ctx context.Context) (err error) {
 	return err
 }
 
-func (m *machine) save(ctx context.Context) error {
-	if err := m.Store.save(ctx, m.current); err != nil {
+func (m *machine) save(ctx context.Context) error { return m.store(ctx, m.current) }
+
+func (m *machine) store(ctx context.Context, enrollment *Enrollment) error {
+	if err := m.Store.save(ctx, enrollment); err != nil {
 		return fmt.Errorf("write %s: %w", m.Store, err)
 	}
 	return nil

@@ -26,6 +26,7 @@ const (
 	recordFile      = "enrollment.json"
 	certificateFile = "client.pem"
 	tokenFile       = "token"
+	rootsFile       = "server-ca.pem"
 )
 
 const formatVersion = 1
@@ -35,7 +36,14 @@ type Enrollment struct {
 	Version int    `json:"version"`
 	Server  string `json:"server"`
 	Roots   string `json:"roots,omitempty"`
-	User    string `json:"user"`
+	// RootsInFile has the kubeconfig name a file for the roots, which recent
+	// versions of client-go read again. Otherwise it holds them.
+	RootsInFile bool `json:"rootsInFile,omitempty"`
+	// ReplacedCAs are the pins of the roots that rotations have taken out, or will.
+	ReplacedCAs []string `json:"replacedCAs,omitempty"`
+	// ServerRotates says that the server has protocol.KeysPath.
+	ServerRotates bool   `json:"serverRotates,omitempty"`
+	User          string `json:"user"`
 	// Namespace is the kubeconfig's default.
 	Namespace string `json:"namespace,omitempty"`
 	// MountPath is where the program finds the files, if the user said so.
@@ -91,9 +99,15 @@ func (e *Enrollment) files(storeDir string) ([]file, error) {
 		secret = file{certificateFile, []byte(e.Certificate + "\n" + e.Key)}
 		user = &clientcmdapi.AuthInfo{ClientCertificate: pair, ClientKey: pair}
 	}
+	files := []file{{recordFile, record}, secret}
+	cluster := &clientcmdapi.Cluster{Server: e.Server, CertificateAuthorityData: []byte(e.Roots)}
+	if e.RootsInFile {
+		files = append(files, file{rootsFile, []byte(e.Roots)})
+		cluster = &clientcmdapi.Cluster{Server: e.Server, CertificateAuthority: e.pathOf(rootsFile, storeDir)}
+	}
 	const name = "gatehouse"
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: e.Server, CertificateAuthorityData: []byte(e.Roots)}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: cluster},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: user},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: e.Namespace}},
 		CurrentContext: name,
@@ -101,7 +115,7 @@ func (e *Enrollment) files(storeDir string) ([]file, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encode the kubeconfig: %w", err)
 	}
-	return []file{{recordFile, record}, secret, {KubeconfigFile, kubeconfig}}, nil
+	return append(files, file{KubeconfigFile, kubeconfig}), nil
 }
 
 // pathOf is how the kubeconfig names a file. kubectl resolves a relative path
@@ -147,6 +161,7 @@ func (e *Enrollment) with(answer *protocol.EnrollResponse) (*Enrollment, error) 
 	next := *e
 	next.User, next.Certificate, next.Token = answer.User, answer.Certificate, answer.Token
 	next.Issued, next.Expires = time.Now().UTC(), answer.Expires
+	next.ServerRotates = answer.Rotates
 	if _, err := next.credential(); err != nil {
 		return nil, fmt.Errorf("the server sent an unusable credential: %w", err)
 	}

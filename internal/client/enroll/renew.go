@@ -30,13 +30,38 @@ func Keep(ctx context.Context, options Options) error {
 		m.Logger.Warn("the credential may expire before client-go reloads it; raise credentials.enrollmentLifetime to 15m or more",
 			"lifetime", m.current.lifetime().Round(time.Second).String())
 	}
-	// Jitter keeps machines that enrolled together from renewing together.
-	for sleepUntil(ctx, m.current.Issued.Add(wait.Jitter(m.current.lifetime()*2/5, 0.25))) {
+	for m.awaitRenewal(ctx) {
 		if err := m.renewPatiently(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// awaitRenewal follows rotations until the credential is due, or one of them
+// asks for a new credential. It reports whether ctx is still live.
+func (m *machine) awaitRenewal(ctx context.Context) bool {
+	// Jitter keeps machines that enrolled together from renewing together.
+	renewAfter := wait.Jitter(m.current.lifetime()*2/5, 0.25)
+	pause := min(followEvery, max(time.Second, m.current.lifetime()/20))
+	for {
+		renew, err := m.follow(ctx)
+		if err != nil && ctx.Err() == nil {
+			m.Logger.Warn("cannot follow a rotation of the server's CA; trying again", "error", err)
+		}
+		next := time.Now().Add(wait.Jitter(pause*3/4, 1.0/3))
+		due := m.current.Issued.Add(renewAfter)
+		if renew {
+			// Replicas may disagree for a moment, which must not cause a tight loop.
+			due = m.current.Issued.Add(time.Second)
+		}
+		if due.Before(next) {
+			return sleepUntil(ctx, due)
+		}
+		if !sleepUntil(ctx, next) {
+			return false
+		}
+	}
 }
 
 // start prefers a new join token, but a stale one that was left in a
@@ -103,8 +128,7 @@ func (m *machine) adoptStored(ctx context.Context) bool {
 	if err != nil || stored == nil || stored.Server != m.server.URL || !stored.Issued.After(m.current.Issued) {
 		return false
 	}
-	m.current = stored
-	return true
+	return m.use(stored) == nil
 }
 
 // sleepUntil goes by the wall clock, which timers lose track of while a

@@ -44,7 +44,7 @@ func (d Dir) probe(context.Context) error {
 		return err
 	}
 	if _, err := os.Stat(d.path(recordFile)); err != nil {
-		for _, name := range []string{KubeconfigFile, certificateFile, tokenFile} {
+		for _, name := range []string{KubeconfigFile, certificateFile, tokenFile, rootsFile} {
 			if _, err := os.Lstat(d.path(name)); err == nil {
 				return fmt.Errorf("%s exists and is not part of an enrollment; move it, or choose another --dir", d.path(name))
 			}

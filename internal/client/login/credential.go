@@ -44,7 +44,10 @@ func Credential(ctx context.Context, options Options) (*clientauth.ExecCredentia
 		return nil, err
 	}
 	a := &account{server: server, method: options.Method, terminal: options.Terminal}
-	current, err := a.session(ctx, request.Spec.Interactive)
+	current, err := a.session(ctx, request.Spec.Interactive, "")
+	if err == nil && a.follow(ctx, current.Token) {
+		current, err = a.session(ctx, request.Spec.Interactive, current.Token)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -67,8 +70,9 @@ func (s *session) askAgainAt() time.Time {
 	return s.Expires
 }
 
-// session returns a usable session: from the cache, renewed, or new.
-func (a *account) session(ctx context.Context, interactive bool) (*session, error) {
+// session returns a usable session: from the cache, renewed, or new. One that
+// still has the outgoing token is renewed before its time.
+func (a *account) session(ctx context.Context, interactive bool, outgoing string) (*session, error) {
 	if !a.method.cached() {
 		return a.uncached(ctx)
 	}
@@ -89,7 +93,7 @@ func (a *account) session(ctx context.Context, interactive bool) (*session, erro
 	if err := a.recheck(ctx, current, save); err != nil {
 		return nil, err
 	}
-	if current.before(current.RenewAt) {
+	if current.before(current.RenewAt) && current.Token != outgoing {
 		return current, nil
 	}
 

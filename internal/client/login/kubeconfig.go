@@ -33,17 +33,26 @@ type kubeconfigs struct {
 	primary string
 }
 
-func loadKubeconfigs(explicit string) (*kubeconfigs, error) {
-	paths := []string{explicit}
-	if explicit == "" {
-		paths = slices.DeleteFunc(filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar)), func(path string) bool { return path == "" })
+// kubeconfigPaths returns the files that kubectl reads.
+func kubeconfigPaths(explicit string) ([]string, error) {
+	if explicit != "" {
+		return []string{explicit}, nil
 	}
-	if len(paths) == 0 {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return nil, fmt.Errorf("find the kubeconfig: %w; give --kubeconfig", err)
-		}
-		paths = []string{filepath.Join(home, clientcmd.RecommendedHomeDir, clientcmd.RecommendedFileName)}
+	paths := slices.DeleteFunc(filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar)), func(path string) bool { return path == "" })
+	if len(paths) > 0 {
+		return paths, nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return nil, fmt.Errorf("find the kubeconfig: %w; give --kubeconfig", err)
+	}
+	return []string{filepath.Join(home, clientcmd.RecommendedHomeDir, clientcmd.RecommendedFileName)}, nil
+}
+
+func loadKubeconfigs(explicit string) (*kubeconfigs, error) {
+	paths, err := kubeconfigPaths(explicit)
+	if err != nil {
+		return nil, err
 	}
 	files := &kubeconfigs{merged: clientcmdapi.NewConfig(), primary: paths[len(paths)-1]}
 	for _, path := range slices.Backward(paths) {
@@ -189,6 +198,13 @@ func (t *target) write(ctx context.Context, server *client.Server, method Method
 	}
 	if existing := t.files.merged.Contexts[t.context]; existing != nil {
 		contextFile = existing.LocationOfOrigin
+	}
+	if len(client.OwnCAs(server.Roots)) > 0 {
+		absolute, err := filepath.Abs(clusterFile)
+		if err != nil {
+			return "", err
+		}
+		environment = append(environment, clientcmdv1.ExecEnvVar{Name: fileVariable, Value: absolute})
 	}
 	changes := map[string][]change{}
 	changes[clusterFile] = append(changes[clusterFile], setEntry("clusters", t.entry, "cluster", clientcmdv1.Cluster{

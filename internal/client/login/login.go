@@ -90,6 +90,10 @@ func Login(ctx context.Context, options Options, destination Destination) (*Resu
 	if destination.Namespace == "" {
 		destination.Namespace = defaultNamespace(who.Grants, target.namespace)
 	}
+	server, err = a.followAtLogin(ctx, fresh.Token, target.route)
+	if err != nil {
+		return nil, err
+	}
 	destination.Context = target.context
 	destination.Kubeconfig, err = target.write(ctx, server, a.method, destination.Namespace)
 	if err != nil {

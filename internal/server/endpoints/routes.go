@@ -35,6 +35,7 @@ func (h *Handler) table() map[string]route {
 		protocol.TokenPath:     {method: http.MethodPost, caller: byPasswordOrGateway, serve: inJSON(h.token), metric: "token"},
 		protocol.EnrollPath:    {method: http.MethodPost, caller: byJoinToken, serve: inJSON(h.enroll), metric: "enroll"},
 		protocol.RenewPath:     {method: http.MethodPost, caller: byAnySource, serve: inJSON(h.renew), metric: "renew"},
+		protocol.KeysPath:      {method: http.MethodPost, caller: byAnySource, serve: inJSON(h.keys)},
 	}
 }
 
@@ -64,6 +65,7 @@ type Handler struct {
 	guesses *guessLimiter
 	// renewals are limited for each enrollment, and tokens for each user.
 	renewals, tokens *ration.Limiter
+	keyQuestions     keyQuestions
 	// outageLog spaces the lines that requests can cause.
 	outageLog rate.Sometimes
 }
@@ -80,6 +82,7 @@ func New(manager *sources.Manager, logger *slog.Logger, registerer prometheus.Re
 		tokens:    ration.NewLimiter(500*time.Millisecond, 200),
 		outageLog: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}
+	h.keyQuestions = newKeyQuestions()
 	h.routes = h.table()
 	return h
 }

@@ -55,6 +55,7 @@ func TestEachRouteIsReachedOnlyByTheCallersThatItDeclares(t *testing.T) {
 		protocol.TokenPath:     {"gateway", "password"},
 		protocol.EnrollPath:    {"join token"},
 		protocol.RenewPath:     {"gateway", "token"},
+		protocol.KeysPath:      {"gateway", "token"},
 		undeclared:             nil,
 		unknown:                nil,
 	}

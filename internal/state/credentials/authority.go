@@ -1,7 +1,6 @@
 package credentials
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,10 +14,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"gatehouse.dev/gatehouse/authn"
-	"gatehouse.dev/gatehouse/certs"
-	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/state/keyring"
 )
 
 // Authority is a server's side of the package. It follows the store in memory.
@@ -27,34 +25,29 @@ type Authority struct {
 	logger  *slog.Logger
 	changed func()
 
-	keys    atomic.Pointer[keys]
-	tokens  atomic.Pointer[map[string]*storedToken]
-	revoked atomic.Pointer[Revoked]
+	keys      *keyring.Holder
+	signing   atomic.Pointer[signingKeys]
+	clientCAs atomic.Pointer[clientCAs]
+	tokens    atomic.Pointer[map[string]*storedToken]
+	revoked   atomic.Pointer[Revoked]
 	// enrollments are for reporting only.
 	enrollments atomic.Pointer[[]tokenRecord]
 	// failing counts the watches whose last reading failed.
 	failing atomic.Int32
 
-	signed     *digest.Cache[*signedToken]
 	lookedUp   *digest.Cache[lookup]
 	lookups    singleflight.Group
 	lookupRate *rate.Limiter
 }
 
-type keys struct {
-	signing  []byte
-	ca       *certs.CA
-	enrolled *authn.ClientCert
-}
-
 // NewAuthority returns an Authority that calls changed after each change of
-// the tokens or the revocations.
+// the keys, the tokens or the revocations.
 func NewAuthority(store state.Store, logger *slog.Logger, changed func()) *Authority {
 	return &Authority{
 		store:      store,
 		logger:     logger,
 		changed:    changed,
-		signed:     digest.NewCache[*signedToken](signedCacheSize),
+		keys:       keyring.NewHolder(store, logger),
 		lookedUp:   digest.NewCache[lookup](lookupCacheSize),
 		lookupRate: rate.NewLimiter(lookupsPerSecond, lookupBurst),
 	}
@@ -62,11 +55,11 @@ func NewAuthority(store state.Store, logger *slog.Logger, changed func()) *Autho
 
 // Ready reports whether the keys, tokens and revocations have been read.
 func (a *Authority) Ready() bool {
-	return a.keys.Load() != nil && a.tokens.Load() != nil && a.revoked.Load() != nil
+	return a.keys.Ring(keyring.ClientCA) != nil && a.tokens.Load() != nil && a.revoked.Load() != nil
 }
 
 // Current reports whether changes in the store are reaching this process.
-func (a *Authority) Current() bool { return a.Ready() && a.failing.Load() == 0 }
+func (a *Authority) Current() bool { return a.Ready() && a.failing.Load() == 0 && a.keys.Current() }
 
 // Revoked reports whether id is revoked. Until that is known, everybody is.
 func (a *Authority) Revoked(id *authn.Identity) bool {
@@ -97,26 +90,30 @@ func (a *Authority) Run(ctx context.Context) error {
 		a.followEnrollments(ctx)
 		return nil
 	})
+	group.Go(func() error {
+		a.keys.Run(ctx)
+		return nil
+	})
 	return group.Wait()
 }
 
 // installRevocations lifts one only while the store still has this process's
-// signing key. A directory that was made anew, or a namespace that is being
-// deleted, also reads as having no revocations.
+// signing key, or one that it was rotated to. A directory that was made anew, or
+// a namespace that is being deleted, also reads as having no revocations.
 func (a *Authority) installRevocations(ctx context.Context, records []Revocation) error {
 	next := NewRevoked(records)
-	if before, keys := a.revoked.Load(), a.keys.Load(); before != nil && keys != nil {
+	if before := a.revoked.Load(); before != nil && a.keys.Ring(keyring.SigningKey) != nil {
 		both := maps.Clone(next)
 		maps.Copy(both, *before)
 		someLifted := len(both) > len(next)
 		if someLifted {
 			a.revoked.Store(&both)
-			stored, err := a.store.Get(ctx, signingKeyName)
-			if err != nil && !errors.Is(err, state.ErrNotFound) {
-				return fmt.Errorf("confirm that revocations were lifted: %w; they hold until the next revoke, unrevoke or restart", err)
+			_, err := a.keys.Reread(ctx, keyring.SigningKey)
+			if errors.Is(err, keyring.ErrReplaced) {
+				return fmt.Errorf("%w, so its former revocations hold until a restart; restore it from a backup", err)
 			}
-			if !bytes.Equal(stored, keys.signing) {
-				return fmt.Errorf("%w: it was emptied or replaced, so its former revocations hold until a restart; restore it from a backup", state.ErrUnusable)
+			if err != nil {
+				return fmt.Errorf("confirm that revocations were lifted: %w; they hold until the next revoke, unrevoke or restart", err)
 			}
 		}
 	}
@@ -182,19 +179,6 @@ func Await(ctx context.Context, logger *slog.Logger, read func(context.Context) 
 		case <-time.After(time.Second):
 		}
 	}
-}
-
-func (a *Authority) openKeys(ctx context.Context) error {
-	signing, err := state.SharedKey(ctx, a.store, signingKeyName)
-	if err != nil {
-		return fmt.Errorf("open the key that signs tokens: %w", err)
-	}
-	ca, err := certs.OpenCA(ctx, a.store, clientCAName)
-	if err != nil {
-		return err
-	}
-	a.keys.Store(&keys{signing: signing, ca: ca, enrolled: authn.NewClientCert(config.BuiltinSource, ca.Pool())})
-	return nil
 }
 
 func refuse(reason authn.Reason, format string, args ...any) *authn.Error {

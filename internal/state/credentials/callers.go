@@ -41,20 +41,27 @@ func (r callersRecord) key() string { return callersPrefix + r.Source + "/" + st
 
 func partOf(user string) int { return int(digest.Of(user)[0]) % recordsPerSource }
 
+// KnownCallers returns the callers of a source, in no order.
+func KnownCallers(ctx context.Context, store state.Store, source string) (callers []Caller, err error) {
+	records, err := list[callersRecord](ctx, store, callersPrefix+source+"/")
+	for _, record := range records {
+		callers = append(callers, record.Callers...)
+	}
+	return callers, err
+}
+
 // FindCallers returns the callers of a source who have a name as their user or
 // their address, in any letter case.
 func FindCallers(ctx context.Context, store state.Store, source, name string) ([]Caller, error) {
-	records, err := list[callersRecord](ctx, store, callersPrefix+source+"/")
+	callers, err := KnownCallers(ctx, store, source)
 	if err != nil {
 		return nil, err
 	}
 	wanted := userSubject(source, name)
 	var found []Caller
-	for _, record := range records {
-		for _, caller := range record.Callers {
-			if userSubject(source, caller.User) == wanted || userSubject(source, caller.Email) == wanted {
-				found = append(found, caller)
-			}
+	for _, caller := range callers {
+		if userSubject(source, caller.User) == wanted || userSubject(source, caller.Email) == wanted {
+			found = append(found, caller)
 		}
 	}
 	slices.SortFunc(found, func(a, b Caller) int { return strings.Compare(a.User, b.User) })

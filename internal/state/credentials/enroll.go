@@ -14,6 +14,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/state/keyring"
 )
 
 // ErrBadRequest means that an EnrollRequest cannot be met as it is. It costs
@@ -64,7 +65,12 @@ func (e Enrollee) Issue(ctx context.Context, request protocol.EnrollRequest, lif
 	} else if revocation != nil {
 		return nil, refuse(authn.ReasonRevoked, "%s has been revoked; ask an administrator", revocation)
 	}
-	response, err := e.credential(request, lifetime)
+	ring := e.authority.clientCAs.Load().Ring
+	if request.CSR == "" {
+		ring = e.authority.signing.Load().Ring
+	}
+	key := ring.Target()
+	response, err := e.credential(key, request, lifetime)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +78,7 @@ func (e Enrollee) Issue(ctx context.Context, request protocol.EnrollRequest, lif
 		return nil, err
 	}
 
-	enrollment, write := tokenRecord{Token: e.token}, store.Put
+	enrollment, write := tokenRecord{Token: e.token, Issued: Issued{ring.Key, key.ID}}, store.Put
 	if e.token.Kind == Join {
 		// Of several who race with one join token, the store lets one create this.
 		enrollment.Kind, enrollment.Expires, write = Enrollment, response.Expires, store.Create
@@ -85,16 +91,17 @@ func (e Enrollee) Issue(ctx context.Context, request protocol.EnrollRequest, lif
 	} else if err != nil {
 		return nil, storeUnavailable(err)
 	}
+	e.authority.keys.NoteUse(ring.Key, UserOfKey(e.Identity()), key.ID)
 	return response, nil
 }
 
-func (e Enrollee) credential(request protocol.EnrollRequest, lifetime time.Duration) (*protocol.EnrollResponse, error) {
+func (e Enrollee) credential(key *keyring.Version, request protocol.EnrollRequest, lifetime time.Duration) (*protocol.EnrollResponse, error) {
 	id := e.Identity()
 	id.Expires = time.Now().Add(lifetime).UTC().Truncate(time.Second)
-	response := &protocol.EnrollResponse{User: id.User, Expires: id.Expires}
+	response := &protocol.EnrollResponse{User: id.User, Expires: id.Expires, Rotates: true}
 	if request.CSR == "" {
 		var err error
-		response.Token, err = e.authority.sign(id, "")
+		response.Token, err = sign(key, id, "")
 		return response, err
 	}
 
@@ -107,7 +114,7 @@ func (e Enrollee) credential(request protocol.EnrollRequest, lifetime time.Durat
 		return nil, fmt.Errorf("%w: %w", ErrBadRequest, err)
 	}
 	// The names are the token's, whatever the request asks for.
-	certificate, err := e.authority.keys.Load().ca.IssueClient(csr.PublicKey,
+	certificate, err := key.CA.IssueClient(csr.PublicKey,
 		pkix.Name{CommonName: id.User, Organization: id.Groups},
 		[]*url.URL{{Scheme: enrollmentScheme, Host: enrollmentHost, Path: "/" + id.CredentialID}}, lifetime)
 	if err == nil {

@@ -9,6 +9,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/state/keyring"
 )
 
 // The store's keys. An enrollment has the ID of the join token that it used.
@@ -17,7 +18,6 @@ const (
 	enrollmentsPrefix = "enrollments/"
 	revocationsPrefix = "revocations/"
 	signingKeyName    = state.SigningKey
-	clientCAName      = "client"
 )
 
 // Kind is what a token is good for.
@@ -44,7 +44,15 @@ type Token struct {
 // tokenRecord is a Token in the store.
 type tokenRecord struct {
 	Token
-	Hash string `json:"sha256,omitempty"`
+	Hash   string `json:"sha256,omitempty"`
+	Issued Issued `json:"issued,omitzero"`
+}
+
+// Issued names the key behind an enrollment's newest credential. It is zero if
+// a version without rotation issued that.
+type Issued struct {
+	Key     keyring.Key `json:"key"`
+	Version string      `json:"version"`
 }
 
 // Revocation ends a user of a source, by name or verified address, or, if TokenID is set, one credential.

@@ -3,6 +3,7 @@ package credentials
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/digest"
+	"gatehouse.dev/gatehouse/internal/state/keyring"
 )
 
 const (
@@ -33,6 +35,7 @@ type signedClaims struct {
 type signedToken struct {
 	id           *authn.Identity
 	exchangedFor string
+	keyID        string
 }
 
 // Exchange returns a token for id that lasts until expires at the latest, and
@@ -46,12 +49,12 @@ func (a *Authority) Exchange(id *authn.Identity, exchangedFor string, expires ti
 		Source: id.Source, User: id.User, Groups: id.Groups,
 		Expires: expires.Truncate(time.Second), CredentialID: exchangeKind + ":" + newID(),
 	}
-	token, err := a.sign(issued, exchangedFor)
+	token, err := sign(a.signing.Load().Target(), issued, exchangedFor)
 	return token, issued, err
 }
 
-func (a *Authority) sign(id *authn.Identity, exchangedFor string) (string, error) {
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.HS256, Key: a.keys.Load().signing}, nil)
+func sign(key *keyring.Version, id *authn.Identity, exchangedFor string) (string, error) {
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.HS256, Key: key.Secret}, nil)
 	if err != nil {
 		return "", fmt.Errorf("sign a token: %w", err)
 	}
@@ -65,20 +68,33 @@ func (a *Authority) sign(id *authn.Identity, exchangedFor string) (string, error
 	return signedPrefix + token, nil
 }
 
-// verifySigned checks a token's signature, and nothing else.
-func (a *Authority) verifySigned(token string) (*signedToken, error) {
+// verify checks a token's signature, and nothing else.
+func (k *signingKeys) verify(token string) (*signedToken, error) {
 	sum := digest.Of(token)
-	if known, ok := a.signed.Get(sum); ok {
+	if known, ok := k.verified.Get(sum); ok {
 		return known, nil
 	}
-	var claims signedClaims
 	parsed, err := jwt.ParseSigned(strings.TrimPrefix(token, signedPrefix), []jose.SignatureAlgorithm{jose.HS256})
-	if err != nil || parsed.Claims(a.keys.Load().signing, &claims) != nil {
-		return nil, refuse(authn.ReasonSignature, "this Gatehouse did not sign the token; check that it was copied whole, or get a new one")
+	if err != nil {
+		return nil, errNotSigned()
 	}
-	verified := &signedToken{exchangedFor: claims.ExchangedFor, id: &authn.Identity{
-		Source: claims.Source, User: claims.User, Groups: claims.Groups, Expires: claims.Expires.Time(), CredentialID: claims.ID,
-	}}
-	a.signed.Add(sum, verified)
-	return verified, nil
+	for _, key := range slices.Concat(k.Accepted(), k.ended) {
+		var claims signedClaims
+		if parsed.Claims(key.Secret, &claims) != nil {
+			continue
+		}
+		if !k.Accepts(key.ID) {
+			return nil, refuse(authn.ReasonRevoked, "the key that signed the token has been replaced; run `gatehouse login`, or enroll with a new join token")
+		}
+		verified := &signedToken{exchangedFor: claims.ExchangedFor, keyID: key.ID, id: &authn.Identity{
+			Source: claims.Source, User: claims.User, Groups: claims.Groups, Expires: claims.Expires.Time(), CredentialID: claims.ID,
+		}}
+		k.verified.Add(sum, verified)
+		return verified, nil
+	}
+	return nil, errNotSigned()
+}
+
+func errNotSigned() error {
+	return refuse(authn.ReasonSignature, "this Gatehouse did not sign the token, or has replaced its key; check that it was copied whole, or get a new one")
 }

@@ -13,6 +13,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/digest"
+	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/state"
 )
 
@@ -24,7 +25,7 @@ const Prefix = "gatehouse_"
 const (
 	bearerPrefix = Prefix + "token_"
 	joinPrefix   = Prefix + "join_"
-	signedPrefix = Prefix + "signed_"
+	signedPrefix = protocol.SignedTokenPrefix
 
 	idBytes = 8
 )
@@ -105,6 +106,16 @@ func List(ctx context.Context, store state.Store) ([]Token, error) {
 	}
 	slices.SortFunc(tokens, func(a, b Token) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
 	return tokens, nil
+}
+
+// LastIssued returns the key behind each enrollment, by its ID.
+func LastIssued(ctx context.Context, store state.Store) (map[string]*Issued, error) {
+	records, err := list[tokenRecord](ctx, store, enrollmentsPrefix)
+	issued := make(map[string]*Issued, len(records))
+	for _, r := range records {
+		issued[r.ID] = &r.Issued
+	}
+	return issued, err
 }
 
 // Collect deletes the tokens that expired before a time, and their

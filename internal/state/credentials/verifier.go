@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/internal/state/keyring"
 )
 
 // StillAccepts reports whether id's source still accepts what a token was
@@ -27,7 +28,7 @@ func (v Verifier) Authenticate(r *http.Request) (*authn.Identity, error) {
 	case token == "":
 		return v.certificate(r)
 	case strings.HasPrefix(token, signedPrefix):
-		return v.signed(token)
+		return v.signed(r, token)
 	case strings.HasPrefix(token, Prefix):
 		stored, err := v.Authority.stored(r.Context(), token, Bearer)
 		if err != nil {
@@ -38,8 +39,9 @@ func (v Verifier) Authenticate(r *http.Request) (*authn.Identity, error) {
 	return nil, authn.ErrNoCredential
 }
 
-func (v Verifier) signed(token string) (*authn.Identity, error) {
-	signed, err := v.Authority.verifySigned(token)
+func (v Verifier) signed(r *http.Request, token string) (*authn.Identity, error) {
+	keys := v.Authority.signing.Load()
+	signed, err := keys.verify(token)
 	if err != nil {
 		return nil, err
 	}
@@ -60,6 +62,9 @@ func (v Verifier) signed(token string) (*authn.Identity, error) {
 	if !now.Before(id.Expires) {
 		return nil, refuse(authn.ReasonExpired, "the token expired at %s; get a new one", timestamp(id.Expires))
 	}
+	if keys.Old != nil {
+		v.Authority.noteUse(r, keyring.SigningKey, id, signed.keyID)
+	}
 	return id, nil
 }
 
@@ -67,16 +72,27 @@ func (v Verifier) certificate(r *http.Request) (*authn.Identity, error) {
 	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 {
 		return nil, authn.ErrNoCredential
 	}
-	enrollment := enrollmentOf(r.TLS.PeerCertificates[0])
+	leaf, cas := r.TLS.PeerCertificates[0], v.Authority.clientCAs.Load()
+	enrollment := enrollmentOf(leaf)
 	if enrollment == "" {
 		return nil, authn.ErrNoCredential
 	}
-	id, err := v.Authority.keys.Load().enrolled.Authenticate(r)
+	isTheCredential := len(r.Header["Authorization"]) == 0
+	if isTheCredential && namedIssuer(leaf, cas.ended) != nil {
+		return nil, refuse(authn.ReasonRevoked, "the CA that issued the certificate has been replaced; enroll with a new join token")
+	}
+	id, err := cas.enrolled.Authenticate(r)
 	if err != nil {
 		return nil, err
 	}
 	id = new(*id)
 	id.CredentialID = enrollment
+	if cas.Old == nil {
+		return id, nil
+	}
+	if issuer := namedIssuer(leaf, cas.Accepted()); issuer != nil {
+		v.Authority.noteUse(r, keyring.ClientCA, id, issuer.ID)
+	}
 	return id, nil
 }
 
