@@ -30,8 +30,13 @@ func newTokenCreateCommand() *cobra.Command {
 		Use:   "create --user NAME --ttl DURATION",
 		Short: "Issue a bearer token, or a one-time join token for a machine",
 		Long: `Issue a token of the source named gatehouse. Standard output holds the token
-alone. Only its hash is stored, so it cannot be shown again.`,
+alone. Only its hash is stored, so it cannot be shown again.
+
+With --kubeconfig the token goes into a kubeconfig instead, which needs nothing
+but kubectl. That flag names a file to write, never an administrator's, and
+replaces only a file that this command wrote.`,
 		Example: `  gatehouse token create --user ci --group deployers --ttl 30d > ci.token
+  gatehouse token create --user alice --group team-a --ttl 8h --kubeconfig alice.kubeconfig
   gatehouse token create --user member-1 --ttl 1h --join`,
 		Args: cobra.NoArgs,
 	}
@@ -40,6 +45,7 @@ alone. Only its hash is stored, so it cannot be shown again.`,
 	groups := cmd.Flags().StringArray("group", nil, "a group's `name`; may be repeated")
 	ttl := cmd.Flags().String("ttl", "", "how long the token lasts, as a `duration` such as 15m, 12h or 90d")
 	join := cmd.Flags().Bool("join", false, "make a join token, good for one enrollment and nothing else")
+	kubeconfig := tokenKubeconfigFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *user == "" || *ttl == "" {
 			return errors.New("a token needs a user and a lifetime; give --user NAME and --ttl DURATION, such as --ttl 30d")
@@ -48,7 +54,7 @@ alone. Only its hash is stored, so it cannot be shown again.`,
 		if err != nil {
 			return fmt.Errorf("--ttl: %w", err)
 		}
-		_, store, err := openAndVerifyState(cmd, *path)
+		cfg, store, err := openAndVerifyState(cmd, *path)
 		if err != nil {
 			return err
 		}
@@ -56,12 +62,15 @@ alone. Only its hash is stored, so it cannot be shown again.`,
 		if *join {
 			kind = credentials.Join
 		}
+		if err := kubeconfig.prepare(cmd, cfg.Gateway.Spec, store, kind); err != nil {
+			return err
+		}
 		secret, token, err := createToken(cmd, store, kind, *user, *groups, lifetime)
 		if err != nil {
 			return err
 		}
-		if _, err := fmt.Fprintln(cmd.OutOrStdout(), secret); err != nil {
-			return fmt.Errorf("print the token: %w; create another", err)
+		if err := kubeconfig.deliver(cmd, cfg, secret, token.Identity()); err != nil {
+			return fmt.Errorf("hand over the token: %w; create another", err)
 		}
 		cmd.PrintErrf("Created %s token %s for %s, valid until %s. It is not shown again.\n", kind, token.ID, token.Identity(), tableTime(token.Expires))
 		return nil
