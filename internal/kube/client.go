@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -75,6 +76,35 @@ func Update[T any](ctx context.Context, c *Client, path string, object *T) (*T, 
 func Apply[T any](ctx context.Context, c *Client, path string, query url.Values, object *T) (*T, error) {
 	request := c.rest.Patch(types.ApplyPatchType).AbsPath(path).Param("fieldManager", "gatehouse").Param("force", "true")
 	return send(ctx, withQuery(request, query), object)
+}
+
+// Patch changes the object at path by a patch, which is sent as JSON.
+func Patch[T, P any](ctx context.Context, c *Client, path string, kind types.PatchType, patch P) (*T, error) {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, fmt.Errorf("encode a patch: %w", err)
+	}
+	return decode[T](ctx, c.rest.Patch(kind).AbsPath(path).Param("fieldManager", "gatehouse").Body(body))
+}
+
+// MetadataPatch is a merge patch of labels and annotations, in which nil removes one.
+type MetadataPatch struct {
+	// UID and ResourceVersion, if set, must be the object's.
+	UID             types.UID          `json:"uid,omitempty"`
+	ResourceVersion string             `json:"resourceVersion,omitempty"`
+	Labels          map[string]*string `json:"labels,omitempty"`
+	Annotations     map[string]*string `json:"annotations,omitempty"`
+}
+
+// PatchMetadata changes the labels and annotations of the object at path.
+func PatchMetadata[T any](ctx context.Context, c *Client, path string, patch MetadataPatch) (*T, error) {
+	return Patch[T](ctx, c, path, types.MergePatchType, map[string]MetadataPatch{"metadata": patch})
+}
+
+// Absent reports whether the apiserver itself said that there is no such
+// object. A proxy in between can answer 404 for other reasons.
+func Absent(err error) bool {
+	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
 }
 
 // Delete removes the object at path.

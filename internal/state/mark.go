@@ -39,7 +39,7 @@ func (l leaseMark) path() string {
 }
 
 func (l leaseMark) failed(err error) error {
-	if absent(err) || apierrors.IsForbidden(err) {
+	if kube.Absent(err) || apierrors.IsForbidden(err) {
 		return fmt.Errorf("%w, since Gatehouse cannot keep a mark on the Lease %s/%s; run `gatehouse apply`, "+
 			"or with state.kubeconfig create that Lease and allow get and update on it", ErrNoMark, MarkNamespace, l.name)
 	}

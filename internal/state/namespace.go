@@ -52,12 +52,6 @@ func (n *Namespace) failed(action string, err error) error {
 	return fmt.Errorf("%s state in namespace %s: %w", action, n.name, err)
 }
 
-// absent reports the apiserver's own word that an object does not exist. A 404
-// from a balancer in front of it says nothing about the object.
-func absent(err error) bool {
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
-}
-
 func (n *Namespace) decode(secret *corev1.Secret) (record, error) {
 	return decode("Secret "+n.name+"/"+secret.Name, strings.TrimPrefix(secret.Name, objectPrefix), secret.Data[dataKey])
 }
@@ -77,7 +71,7 @@ func (n *Namespace) Get(ctx context.Context, key string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	secret, err := kube.Get[corev1.Secret](ctx, n.client, n.secretPath(key), nil)
-	if absent(err) {
+	if kube.Absent(err) {
 		return nil, ErrNotFound
 	}
 	if err != nil {
@@ -117,7 +111,7 @@ func (n *Namespace) Put(ctx context.Context, key string, value []byte) error {
 			return n.failed("write", err)
 		}
 		_, err = kube.Update(ctx, n.client, n.secretPath(key), secret)
-		if !absent(err) && !apierrors.IsConflict(err) {
+		if !kube.Absent(err) && !apierrors.IsConflict(err) {
 			return n.failed("write", err)
 		}
 	}
@@ -128,7 +122,7 @@ func (n *Namespace) Delete(ctx context.Context, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	err := kube.Delete(ctx, n.client, n.secretPath(key), metav1.DeleteOptions{})
-	if absent(err) {
+	if kube.Absent(err) {
 		return ErrNotFound
 	}
 	return n.failed("delete", err)
