@@ -93,7 +93,7 @@ func ownersByName(docs []*Tenant) map[string]set {
 	owners := make(map[string]set, len(docs))
 	for _, doc := range docs {
 		name := doc.Metadata.Name
-		if doc.Origin.Set == "" || owners[name] == nil {
+		if doc.Origin.Object == "" || owners[name] == nil {
 			owners[name] = newSet(append(owners[name], cmp.Or(doc.Origin.UID, nsmark.FileOwner)))
 		}
 	}

@@ -24,8 +24,8 @@ type Origin struct {
 	UID string
 	// Err is why the document could not be read whole.
 	Err error
-	// Set is the TenantSet that made a tenant.
-	Set string
+	// Set is the TenantSet that made a tenant, and Object the one that it was made for, if any.
+	Set, Object string
 	// ChosenParams hold text that whoever wrote the set's object was free to choose.
 	ChosenParams []string
 	// Ending says that the set's object is being deleted.

@@ -53,11 +53,33 @@ func (p *Policy) Warnings() []string {
 		if through := t.passthrough; through != nil && through.GroupsPrefix == "" && slices.Contains(through.Groups, all) {
 			warn(t, "passthrough tenant %q passes on every group without a groupsPrefix, so whoever can name a group at its source can join any group of the cluster; set one, or list the groups", t.name)
 		}
+		if key, other := p.steeredSelector(t); other != "" {
+			warn(t, "the members of tenant %q can set the label %s, by which tenant %q selects namespaces, so they can hand theirs to it", t.name, key, other)
+		}
 		if len(unknown) > 0 {
 			warn(t, "no profile or guard of tenant %q uses the params %s; check their spelling", t.name, brief(unknown))
 		}
 	}
 	return slices.Concat(warnings, p.replacedGuards(), p.unmatched(), p.sharedNamespaces())
+}
+
+// steeredSelector returns a label that t's members may set, and another tenant that selects by it.
+func (p *Policy) steeredSelector(t *tenant) (key, other string) {
+	if t.selfService == nil || len(t.selfService.Labels) == 0 {
+		return "", ""
+	}
+	for _, o := range p.tenants {
+		if o.selector == nil || o == t {
+			continue
+		}
+		terms, _ := o.selector.Requirements()
+		for _, term := range terms {
+			if slices.Contains(t.selfService.Labels, term.Key()) {
+				return term.Key(), o.name
+			}
+		}
+	}
+	return "", ""
 }
 
 // replacedGuards names the built-in guards that give way to a Guard of the

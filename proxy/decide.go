@@ -31,6 +31,16 @@ type decision struct {
 	authz.Decision
 	// refusedTenants are the passthrough tenants that were left out.
 	refusedTenants []string
+	// standIn is set for a denied request that Gatehouse answers itself.
+	standIn *authz.Grant
+}
+
+// Grant returns what the request counts against.
+func (d *decision) Grant() *authz.Grant {
+	if d.standIn != nil {
+		return d.standIn
+	}
+	return d.Decision.Grant()
 }
 
 // refusal returns nil only if the request is allowed.

@@ -39,7 +39,7 @@ func (u *ownUser) name(ctx context.Context, client *kube.Client) (string, error)
 	}
 	_, err, _ := u.flights.Do("", func() (any, error) { return nil, u.ask(ctx, client) })
 	if err != nil {
-		return "", wire.Refuse(http.StatusServiceUnavailable, "the apiserver did not say who Gatehouse's own credential is, which passthrough needs to know; try again").Because(err).Retryable()
+		return "", wire.Refuse(http.StatusServiceUnavailable, "the apiserver did not say who Gatehouse's own credential is, which this request needs; try again").Because(err).Retryable()
 	}
 	return u.known.Load().name, nil
 }

@@ -76,7 +76,7 @@ func (dr *decider) decide(ctx context.Context, req *authz.Request, now time.Time
 			d, refused, uses = others, without, passthroughUses(&others, req)
 		}
 	}
-	return decision{d, refused}, nil
+	return decision{Decision: d, refusedTenants: refused}, nil
 }
 
 // apiserverGives reports whether RBAC lets a passthrough grant do its part of

@@ -2,9 +2,11 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
@@ -113,6 +115,8 @@ func (s *requestState) serve() error {
 
 	r := s.responder()
 	switch {
+	case s.decision.aboutNamespace():
+		return r.serveNamespace(s.ctx)
 	case s.decision.Unconditional() && (req.Verb == "list" || req.isWatch()):
 		return r.forwardRead(s.ctx)
 	case s.decision.Unconditional():
@@ -156,7 +160,7 @@ func (s *requestState) authenticate() error {
 	return nil
 }
 
-// decide returns nil only if the policy allows the request.
+// decide returns nil only if the policy allows the request, or Gatehouse answers it itself.
 func (s *requestState) decide(now time.Time) error {
 	if !s.snapshot.complete {
 		return errStarting()
@@ -175,7 +179,13 @@ func (s *requestState) decide(now time.Time) error {
 	if err != nil {
 		return err
 	}
-	if err := s.decision.refusal(req); err != nil {
+	if s.decision.Verdict != authz.Allow {
+		err = decider.findStandIn(s.ctx, s.proxy, &s.decision)
+	}
+	if errors.Is(err, errArrived) {
+		return s.startOver(time.Now())
+	}
+	if err != nil {
 		return err
 	}
 	s.record.Allowed = true
@@ -194,6 +204,10 @@ func (s *requestState) decideAgain() error {
 	if !changed && !hasPassed(s.decision.Until, now) {
 		return nil
 	}
+	return s.startOver(now)
+}
+
+func (s *requestState) startOver(now time.Time) error {
 	s.snapshot, s.record.Allowed = s.proxy.publisher.snapshot(), false
 	if err := s.authenticate(); err != nil {
 		return err
@@ -248,5 +262,5 @@ func (s *requestState) finish(panicked bool) {
 func hasPassed(end, now time.Time) bool { return !end.IsZero() && !now.Before(end) }
 
 func errStarting() *wire.Refusal {
-	return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse is starting and has not yet read its state and the cluster's roles; its log says what it waits for").Retryable()
+	return wire.Refuse(http.StatusServiceUnavailable, "Gatehouse is starting and has not yet read its state and the cluster's roles and resources; its log says what it waits for").Retryable()
 }

@@ -15,13 +15,13 @@ import (
 )
 
 // snapshot is everything that one request is judged by: the settings, with a
-// policy that knows the cluster's ClusterRoles.
+// policy that knows the cluster's ClusterRoles and Namespaces.
 type snapshot struct {
 	Settings
 	// failures counts failed authentications by address.
 	failures *ration.Limiter
 	// configured says that the settings are Configure's, and complete that their
-	// policy also knows the cluster's ClusterRoles.
+	// policy also knows what it needs of the cluster.
 	configured, complete bool
 }
 
@@ -33,11 +33,15 @@ type publisher struct {
 	current atomic.Pointer[snapshot]
 	// mu keeps a snapshot made from older inputs from replacing a newer one.
 	mu sync.Mutex
+	// needsNamespaces is closed by the first policy that does.
+	needsNamespaces chan struct{}
+	needNamespaces  func()
 }
 
 // newPublisher starts with a snapshot that admits nobody.
 func newPublisher(cluster *cluster.Cluster, book *barrier.Book) *publisher {
-	p := &publisher{cluster: cluster, book: book}
+	p := &publisher{cluster: cluster, book: book, needsNamespaces: make(chan struct{})}
+	p.needNamespaces = sync.OnceFunc(func() { close(p.needsNamespaces) })
 	p.current.Store(&snapshot{Settings: Settings{Authenticator: authn.Chain{}, BodyTimeout: defaults.BodyTimeout}})
 	return p
 }
@@ -54,11 +58,19 @@ func (p *publisher) configure(settings Settings) {
 // run follows the cluster's facts until ctx ends. It calls published after each
 // snapshot that they cause.
 func (p *publisher) run(ctx context.Context, logger *slog.Logger, published func()) {
-	p.cluster.Run(ctx, logger, func() {
+	changed := func() {
 		if p.refresh() {
 			published()
 		}
-	})
+	}
+	var followers sync.WaitGroup
+	defer followers.Wait()
+	followers.Go(func() { p.cluster.Run(ctx, logger, changed) })
+	select {
+	case <-ctx.Done():
+	case <-p.needsNamespaces:
+		p.cluster.FollowNamespaces(ctx, logger, changed)
+	}
 }
 
 // refresh joins the settings in force with the newest facts, and reports
@@ -98,8 +110,14 @@ func (p *publisher) join(settings Settings) *snapshot {
 	if perMinute := settings.AuthFailuresPerMinute; perMinute != previous.AuthFailuresPerMinute {
 		next.failures = ration.NewLimiter(time.Minute/time.Duration(max(perMinute, 1)), perMinute)
 	}
-	if roles := p.cluster.Roles(); roles != nil {
-		next.Policy = settings.Policy.WithRoles(roles)
+	roles, namespaces := p.cluster.Roles(), p.cluster.Namespaces()
+	lacksNamespaces := settings.Policy.NeedsNamespaces() && namespaces == nil
+	if lacksNamespaces {
+		p.needNamespaces()
+	}
+	// After a reload, tenants keep their listed namespaces while the others are read.
+	if roles != nil && (!lacksNamespaces || previous.complete) {
+		next.Policy = settings.Policy.WithNamespaces(namespaces).WithRoles(roles)
 		next.complete = true
 	}
 	return next

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"gatehouse.dev/gatehouse/authz"
@@ -24,6 +25,8 @@ type usage struct {
 	inFlight, streams atomic.Int64
 	lookups           *rate.Limiter
 	requests          atomic.Pointer[requestRate]
+	// creating is held while a namespace is counted and created.
+	creating *semaphore.Weighted
 	// shed is set while memory is short and the tenant is among the heaviest.
 	shed atomic.Bool
 }
@@ -36,7 +39,7 @@ type requestRate struct {
 func (t *tenantUsage) of(grant *authz.Grant) *usage {
 	stored, ok := t.byName.Load(grant.Tenant())
 	if !ok {
-		stored, _ = t.byName.LoadOrStore(grant.Tenant(), &usage{tenant: grant.Tenant(), lookups: rate.NewLimiter(lookupRate, lookupBurst)})
+		stored, _ = t.byName.LoadOrStore(grant.Tenant(), &usage{tenant: grant.Tenant(), lookups: rate.NewLimiter(lookupRate, lookupBurst), creating: semaphore.NewWeighted(1)})
 	}
 	u, _ := stored.(*usage)
 	return u

@@ -18,6 +18,8 @@ func newApplyCommand() *cobra.Command {
 		Short: "Install the RBAC that the configuration needs, and prune what it does not",
 		Long: `Install what "gatehouse manifests" prints, create missing namespaces, and delete
 this instance's objects that are no longer needed. Namespaces are never deleted.
+Without policy.fromCluster it also binds the namespaces that tenants select at
+this moment. With it, those and the resources are left to "gatehouse controller".
 
 It changes nothing if the cluster is not the configuration's upstream, or if it
 would prune while documents near the configuration go unread.
@@ -29,9 +31,9 @@ Without --user or --service-account, the identity that is already bound stays bo
 	}
 	path, names, connect := configFlag(cmd), rbacFlags(cmd), adminFlags(cmd)
 	dryRun := cmd.Flags().Bool("dry-run", false, "say what would change, and change nothing")
+	release := cmd.Flags().Bool("release-holds", false, "only take the finalizers of the controller off, once it has been stopped for good")
 	var intent install.Intent
-	cmd.Flags().BoolVar(&intent.RemoveAllTenants, "remove-all-tenants", false, "go on though none of the cluster's tenants would remain")
-	cmd.Flags().BoolVar(&intent.SkipTargetCheck, "skip-target-check", false, "go on though the cluster, or the instance in it, seems to be another Gateway's")
+	safeguardFlags(cmd, &intent)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, spec, err := loadWithNames(cmd, *path, *names)
 		if err != nil {
@@ -47,9 +49,19 @@ Without --user or --service-account, the identity that is already bound stays bo
 		if err != nil {
 			return err
 		}
+		if *release {
+			changes, err := survey.ReleaseHolds(cmd.Context(), *dryRun)
+			fmt.Fprintf(cmd.OutOrStdout(), "%d roles and bindings were held on %s.\n", len(changes), admin.Host())
+			return admin.Explain(err)
+		}
 		return applyAndReport(cmd, cmd.OutOrStdout(), admin, survey, *dryRun)
 	}
 	return cmd
+}
+
+func safeguardFlags(cmd *cobra.Command, intent *install.Intent) {
+	cmd.Flags().BoolVar(&intent.RemoveAllTenants, "remove-all-tenants", false, "go on though none of the cluster's tenants would remain")
+	cmd.Flags().BoolVar(&intent.SkipTargetCheck, "skip-target-check", false, "go on though the cluster, or the instance in it, seems to be another Gateway's")
 }
 
 // adminFlags has no default kubeconfig: kubectl's current context may well be

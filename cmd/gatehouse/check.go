@@ -19,8 +19,8 @@ func newCheckCommand() *cobra.Command {
 with its file, line and remedy. Warnings go to standard error and do not fail it.
 
 With --live, also try the apiserver (reachability, trust, clock, credential), the
-installed RBAC, shared watches, the guards against the cluster's kinds, the state,
-the issuers and what is about to expire. A note is only a recommendation.
+resources and the installed RBAC, shared watches, the guards against the cluster's
+kinds, the state, the issuers and what is about to expire. A note is only a recommendation.
 It uses Gatehouse's own credential and changes nothing.`,
 		Example: `  gatehouse check --config gatehouse.yaml --live
   gatehouse check --config config/ --skip-files`,

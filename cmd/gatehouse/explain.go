@@ -20,6 +20,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/kube/transport"
+	"gatehouse.dev/gatehouse/internal/live"
 )
 
 // The exit statuses of explain. A mistake has its own, so that a script never
@@ -57,7 +58,7 @@ Exit status: 0 allowed, 1 denied, 2 unknown without --live, 3 a mistake.`,
 	}
 	o := &explainOptions{path: configFlag(cmd)}
 	flags := cmd.Flags()
-	flags.BoolVar(&o.live, "live", false, "read ClusterRoles and resources' scopes from the cluster, with Gatehouse's credential")
+	flags.BoolVar(&o.live, "live", false, "read ClusterRoles, scopes, Namespaces and Gatehouse's resources from the cluster, with Gatehouse's credential")
 	flags.StringVar(&o.caller.Source, "source", "", "`name` of the source that vouches for the caller")
 	flags.StringVar(&o.caller.User, "user", "", "the caller's `name` in that source")
 	flags.StringArrayVar(&o.caller.Groups, "group", nil, "`name` of a group of the caller; may be repeated")
@@ -105,6 +106,9 @@ func (o *explainOptions) run(cmd *cobra.Command, args []string) (decision string
 		}
 	} else if request.Scope == authz.ScopeUnknown {
 		request.Scope = policy.DeclaredScope(request.APIGroup, request.Resource)
+	}
+	if !o.live && policy.NeedsNamespaces() {
+		cmd.PrintErrln("warning: without --live, explain sees no resources, and no selected or self-service namespaces")
 	}
 
 	explanation := policy.Explain(&o.caller, request, time.Now())
@@ -162,14 +166,23 @@ func parseRequest(args []string, namespace string) (authz.Request, error) {
 	return r, nil
 }
 
-// consultCluster learns what serve would: the roles' rules and the resource's scope.
-func consultCluster(ctx context.Context, cfg *config.Config, request *authz.Request) (*authz.Policy, error) {
+// ownClient reaches the upstream with Gatehouse's own credential.
+func ownClient(cfg *config.Config) (*kube.Client, error) {
 	settings := cfg.Gateway.Spec.Upstream
 	connection, err := transport.New(transport.Options{Kubeconfig: settings.Kubeconfig, Servers: settings.Servers})
 	if err != nil {
 		return nil, err
 	}
-	client, err := kube.ForTransport(connection)
+	return kube.ForTransport(connection)
+}
+
+// consultCluster learns what serve would: the whole policy, the roles' rules and the resource's scope.
+func consultCluster(ctx context.Context, cfg *config.Config, request *authz.Request) (*authz.Policy, error) {
+	client, err := ownClient(cfg)
+	if err != nil {
+		return nil, err
+	}
+	assembly, err := live.Current(ctx, client, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -183,5 +196,5 @@ func consultCluster(ctx context.Context, cfg *config.Config, request *authz.Requ
 	if errors.Is(err, cluster.ErrNoResource) {
 		err = fmt.Errorf("the cluster has no resource %q in the group %q; `kubectl api-resources -o name` lists those it has", request.Resource, request.APIGroup)
 	}
-	return cfg.Policy.WithRoles(roles), err
+	return assembly.Policy.WithRoles(roles), err
 }

@@ -1,16 +1,20 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/admin/invite"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/live"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
 
@@ -39,7 +43,11 @@ With --kubeconfig it runs "gatehouse apply" first.`,
 		if err != nil {
 			return err
 		}
-		tenant, err := invite.TenantOf(cfg, args[0])
+		tenants, err := allTenants(cmd.Context(), cfg)
+		if err != nil {
+			return err
+		}
+		tenant, err := invite.TenantOf(tenants, args[0])
 		if err != nil {
 			return err
 		}
@@ -76,6 +84,26 @@ With --kubeconfig it runs "gatehouse apply" first.`,
 		return nil
 	}
 	return cmd
+}
+
+// allTenants returns those of the files, and of the resources that are in force.
+func allTenants(ctx context.Context, cfg *config.Config) ([]authz.Tenant, error) {
+	tenants := slices.Clone(cfg.Documents.Tenants)
+	if !cfg.Gateway.Spec.Policy.FromCluster {
+		return tenants, nil
+	}
+	client, err := ownClient(cfg)
+	if err != nil {
+		return nil, err
+	}
+	assembly, err := live.Current(ctx, client, cfg)
+	if err != nil {
+		return nil, err
+	}
+	for _, tenant := range assembly.Tenants {
+		tenants = append(tenants, *tenant)
+	}
+	return tenants, nil
 }
 
 // applyFirst keeps apply's report off standard output, which holds the values.

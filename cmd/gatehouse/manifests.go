@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -63,10 +62,7 @@ func loadWithNames(cmd *cobra.Command, path string, flags config.RBAC) (*config.
 	}
 	printWarnings(cmd, cfg)
 	spec := cfg.Gateway.Spec
-	spec.RBAC.Instance = cmp.Or(flags.Instance, spec.RBAC.Instance)
-	if flags.User != "" || flags.ServiceAccount != "" {
-		spec.RBAC.User, spec.RBAC.ServiceAccount = flags.User, flags.ServiceAccount
-	}
+	spec.RBAC = spec.RBAC.Overridden(flags)
 	return cfg, spec, nil
 }
 

@@ -104,7 +104,7 @@ func namesInSources(t *testing.T) (names []string) {
 		"route $1":                   regexp.MustCompile(`mux\.Handle(?:Func)?\("GET (/\w+)"`),
 	}
 	root := os.DirFS("../..")
-	for _, dir := range []string{"proxy", "internal/audit", "internal/server", "internal/server/endpoints", "internal/server/sources"} {
+	for _, dir := range []string{"proxy", "internal/audit", "internal/server", "internal/server/endpoints", "internal/server/sources", "internal/admin/controller"} {
 		for _, path := range sourceFiles(root, dir) {
 			text := string(authtest.Must(fs.ReadFile(root, path)))
 			for template, pattern := range patterns {
@@ -127,7 +127,7 @@ func sourceFiles(root fs.FS, dir string) []string {
 // exportedNames lists the public packages' names, with the types that a
 // program relies on.
 func exportedNames(t *testing.T) (names []string) {
-	for _, pkg := range []string{"authn", "authz", "certs", "proxy"} {
+	for _, pkg := range []string{"api/v1", "authn", "authz", "certs", "proxy"} {
 		for _, path := range sourceFiles(os.DirFS("../.."), pkg) {
 			file, err := parser.ParseFile(token.NewFileSet(), filepath.Join("../..", path), nil, 0)
 			check(t, err)

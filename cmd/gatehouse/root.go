@@ -27,7 +27,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newTokenCommand(), newRevokeCommand(), newUnrevokeCommand(), newRotateCommand())
 	root.AddCommand(newLoginCommand(), newLogoutCommand(), newCredentialCommand(), newEnrollCommand(), newInviteCommand())
-	root.AddCommand(newInitCommand(), newServeCommand(), newCheckCommand(), newManifestsCommand(), newApplyCommand())
+	root.AddCommand(newInitCommand(), newServeCommand(), newCheckCommand(), newManifestsCommand(), newApplyCommand(), newControllerCommand())
 	root.AddCommand(newExplainCommand(), newProfileCommand(), newCACommand(), newStateCommand(), newVersionCommand())
 	for _, cmd := range root.Commands() {
 		pointToHelp(cmd)

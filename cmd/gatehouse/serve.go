@@ -28,11 +28,9 @@ audit.path names a file.`,
 		Example: "  gatehouse serve --config gatehouse.yaml",
 		Args:    cobra.NoArgs,
 	}
-	path := configFlag(cmd)
-	level := cmd.Flags().String("log-level", "info", "the least severe `level` to log: debug, info, warn or error")
-	format := cmd.Flags().String("log-format", "auto", "log `format`: json, text, or auto for text on a terminal")
+	path, newLog := configFlag(cmd), logFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		logger, err := newLogger(cmd.ErrOrStderr(), *level, *format)
+		logger, err := newLog()
 		if err != nil {
 			return err
 		}
@@ -47,6 +45,13 @@ audit.path names a file.`,
 		})
 	}
 	return cmd
+}
+
+// logFlags is for the commands that keep running.
+func logFlags(cmd *cobra.Command) func() (*slog.Logger, error) {
+	level := cmd.Flags().String("log-level", "info", "the least severe `level` to log: debug, info, warn or error")
+	format := cmd.Flags().String("log-format", "auto", "log `format`: json, text, or auto for text on a terminal")
+	return func() (*slog.Logger, error) { return newLogger(cmd.ErrOrStderr(), *level, *format) }
 }
 
 func newLogger(w io.Writer, levelName, format string) (*slog.Logger, error) {

@@ -206,7 +206,7 @@ func TestEveryExampleInTheDocsLoads(t *testing.T) {
 }
 
 func gatewayFor(example string) config.File {
-	text := gateway + "  sources:\n"
+	text := gateway + "  policy: {fromCluster: true}\n  sources:\n"
 	for _, m := range regexp.MustCompile(`\bsource: ([\w.-]+)`).FindAllStringSubmatch(example, -1) {
 		if line := "  - {name: " + m[1] + ", tokenFile: {path: tokens.csv}}\n"; m[1] != config.BuiltinSource && !strings.Contains(text, line) {
 			text += line

@@ -18,6 +18,15 @@ func (r RBAC) upstreamUser() string {
 	return cmp.Or(r.User, defaults.UpstreamUser)
 }
 
+// Overridden returns r with the instance and the identity that flags give.
+func (r RBAC) Overridden(flags RBAC) RBAC {
+	r.Instance = cmp.Or(flags.Instance, r.Instance)
+	if flags.User != "" || flags.ServiceAccount != "" {
+		r.User, r.ServiceAccount = flags.User, flags.ServiceAccount
+	}
+	return r
+}
+
 // unmatchedMembers warns of members that ask for what their source never gives.
 func (c *Config) unmatchedMembers() []string {
 	var warnings []string

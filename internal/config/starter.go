@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"text/template"
@@ -44,7 +45,8 @@ func (s Starter) YAML() ([]byte, error) {
 		return strconv.Quote(value) // YAML has every escape that Go uses
 	}
 	var text bytes.Buffer
-	starter, err := template.New("").Funcs(template.FuncMap{"yaml": quote, "optionalGuards": optionalGuards}).Parse(starterTemplate)
+	wholeCluster := func(namespaces []string) bool { return slices.Contains(namespaces, "*") }
+	starter, err := template.New("").Funcs(template.FuncMap{"yaml": quote, "optionalGuards": optionalGuards, "wholeCluster": wholeCluster}).Parse(starterTemplate)
 	if err == nil {
 		err = starter.Execute(&text, s)
 	}

@@ -12,7 +12,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 )
@@ -31,8 +33,14 @@ type Object interface {
 	metav1.Object
 }
 
-// Collection is the objects of one resource that match a selector. It must be
-// cluster-scoped or within one namespace, so that names are unique.
+// Untyped is an object of any kind. Unlike Unstructured it decodes without a
+// kind, which the items of Kubernetes' own lists lack.
+type Untyped struct{ unstructured.Unstructured }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (u *Untyped) UnmarshalJSON(data []byte) error { return utiljson.Unmarshal(data, &u.Object) }
+
+// Collection is the objects of one resource that match a selector.
 type Collection[T Object] struct {
 	Client        *Client
 	Path          string
@@ -40,6 +48,16 @@ type Collection[T Object] struct {
 	// ListKind, if set, is the kind that a list must have. Without it, any JSON
 	// object from a wrong server reads as an empty list.
 	ListKind string
+	// Key tells Follow's objects apart. By default their names do, which is not
+	// enough across namespaces.
+	Key func(T) string
+}
+
+func (c Collection[T]) key(object T) string {
+	if c.Key == nil {
+		return object.GetName()
+	}
+	return c.Key(object)
 }
 
 type listPage[T Object] struct {

@@ -25,7 +25,7 @@ const (
 	listInterval, listJitter = 500 * time.Millisecond, 2.0
 )
 
-// Follow calls changed with the collection's converted objects by name: after a
+// Follow calls changed with the collection's converted objects by key: after a
 // list, and soon after each change, until ctx ends. It calls changed with an
 // error instead when the collection cannot be read or an object cannot be
 // converted, and then lists again. The calls come one at a time.
@@ -140,7 +140,7 @@ func (m *mirror[T, V]) Replace(objects []any, _ string) error {
 			m.fail(err)
 			return err
 		}
-		values[object.GetName()] = value
+		values[m.collection.key(object)] = value
 	}
 	m.change(func() { m.values = values })
 	return nil
@@ -156,13 +156,13 @@ func (m *mirror[T, V]) Update(item any) error {
 		m.fail(err)
 		return nil // the reflector would only log it
 	}
-	m.change(func() { m.values[object.GetName()] = value })
+	m.change(func() { m.values[m.collection.key(object)] = value })
 	return nil
 }
 
 func (m *mirror[T, V]) Delete(item any) error {
 	object, _ := item.(T)
-	m.change(func() { delete(m.values, object.GetName()) })
+	m.change(func() { delete(m.values, m.collection.key(object)) })
 	return nil
 }
 

@@ -1,12 +1,12 @@
 package server
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/live"
 	"gatehouse.dev/gatehouse/internal/server/sources"
 	"gatehouse.dev/gatehouse/proxy"
 )
@@ -14,7 +14,8 @@ import (
 // snapshot is the configuration in force. Its spec has the running values of
 // the keys that need a restart.
 type snapshot struct {
-	spec            config.GatewaySpec
+	spec config.GatewaySpec
+	// policy is that of the files alone.
 	policy          *authz.Policy
 	connectionRules connectionRules
 	clientCerts     bool
@@ -30,7 +31,7 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 	if running != nil {
 		spec, pending = spec.KeepFixed(running.spec)
 	}
-	policy, err := policyInForce(cfg, spec)
+	docs, policy, err := filesInForce(cfg, spec)
 	if err != nil {
 		return err
 	}
@@ -48,8 +49,11 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 	}
 
 	s.policyLog.recordFiles(s.loaded, s.ConfigPath)
-	s.policyLog.record(cmp.Or(running, &snapshot{}).policy, policy, s.ConfigPath)
-	s.putInForce(cfg, spec, policy, set)
+	var assembler *live.Assembler
+	if spec.Policy.FromCluster {
+		assembler = live.NewAssembler(cfg, docs)
+	}
+	s.putInForce(spec, policy, assembler, set)
 	setFlag(s.metrics.restartRequired, len(pending) > 0)
 	if len(pending) > 0 {
 		s.Logger.Warn("some changed keys take effect only after a restart; the rest of the configuration is in force", "keys", pending)
@@ -60,33 +64,36 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 	return nil
 }
 
-// policyInForce returns cfg's policy for a server that runs with spec. Until a
-// restart its keys stay in the namespace that it started with.
-func policyInForce(cfg *config.Config, spec config.GatewaySpec) (*authz.Policy, error) {
+// filesInForce returns cfg's documents and policy for a server that runs with
+// spec. Until a restart its keys stay in the namespace that it started with.
+func filesInForce(cfg *config.Config, spec config.GatewaySpec) (authz.Documents, *authz.Policy, error) {
 	docs := cfg.Documents
 	if docs.StateNamespace == spec.State.Namespace {
-		return cfg.Policy, nil
+		return docs, cfg.Policy, nil
 	}
 	docs.NextStateNamespace = docs.StateNamespace
 	docs.StateNamespace = spec.State.Namespace
-	return authz.Compile(docs)
+	policy, err := authz.Compile(docs)
+	return docs, policy, err
 }
 
-func (s *server) putInForce(cfg *config.Config, spec config.GatewaySpec, policy *authz.Policy, set *sources.Set) {
+func (s *server) putInForce(spec config.GatewaySpec, policy *authz.Policy, assembler *live.Assembler, set *sources.Set) {
+	s.policies.mu.Lock()
+	defer s.policies.mu.Unlock()
+	s.policies.files, s.policies.assembler = policy, assembler
 	next := &snapshot{
 		spec:            spec,
 		policy:          policy,
-		clientCerts:     usesClientCerts(cfg),
+		clientCerts:     usesClientCerts(spec),
 		connectionRules: connectionRules{spec.Limits.Connections, spec.ProxyProtocol, spec.TrustedPrefixes(), spec.Limits.HeaderTimeout},
 	}
 	s.current.Store(next)
 	s.sources.Activate(set)
 	s.endpoints.ForgetRemovedUsers()
-	s.configure(func(settings *proxy.Settings) {
+	s.serveBy(s.choosePolicy(), s.ConfigPath, func(settings *proxy.Settings) {
 		*settings = proxy.Settings{
 			ContinueKey:           settings.ContinueKey,
 			Authenticator:         set,
-			Policy:                policy,
 			Revoked:               s.sources.Revoked,
 			PathPrefix:            spec.PathPrefix(),
 			TrustedProxies:        next.connectionRules.trusted,
@@ -96,20 +103,21 @@ func (s *server) putInForce(cfg *config.Config, spec config.GatewaySpec, policy 
 			AuthFailuresPerMinute: spec.Limits.AuthFailuresPerMinute,
 		}
 	})
-	select {
-	case s.reconfigured <- struct{}{}:
-	default:
+	for _, waiter := range []chan struct{}{s.reconfigured, s.policies.wanted} {
+		select {
+		case waiter <- struct{}{}:
+		default:
+		}
 	}
 }
 
-// usesClientCerts reports whether any caller could be admitted by a certificate.
-func usesClientCerts(cfg *config.Config) bool {
-	for _, source := range cfg.Gateway.Spec.Sources {
-		if source.ClientCert != nil || source.Gateway != nil {
-			return true
-		}
-	}
-	return slices.ContainsFunc(cfg.Documents.Tenants, func(t authz.Tenant) bool {
-		return slices.ContainsFunc(t.Spec.Members, func(m authz.Member) bool { return m.Source == config.BuiltinSource })
-	})
+// usesClientCerts reports whether a source of the Gateway's takes certificates.
+func usesClientCerts(spec config.GatewaySpec) bool {
+	return slices.ContainsFunc(spec.Sources, func(source config.Source) bool { return source.ClientCert != nil || source.Gateway != nil })
+}
+
+// wantsClientCerts reports whether any caller could be admitted by a certificate.
+func (s *server) wantsClientCerts() bool {
+	policy := s.policies.inForce.Load()
+	return s.current.Load().clientCerts || policy == nil || policy.HasSource(config.BuiltinSource)
 }

@@ -31,5 +31,8 @@ func (s *server) configure(change func(*proxy.Settings)) {
 	s.settingsMu.Lock()
 	defer s.settingsMu.Unlock()
 	change(&s.settings)
-	s.proxy.Configure(s.settings)
+	// Until then the proxy answers that it is starting.
+	if s.settings.Policy != nil {
+		s.proxy.Configure(s.settings)
+	}
 }

@@ -1,11 +1,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
 )
 
@@ -35,14 +37,14 @@ func (s *server) watchDrift(ctx context.Context) {
 			lastRefusal = time.Now()
 		case <-time.After(wait):
 		}
-		differences, err := s.backend.findDrift(ctx, s.current.Load())
+		differences, err := s.backend.findDrift(ctx, s.current.Load(), s.policies.inForce.Load())
 		wait = driftedInterval
 		if err != nil {
 			continue // an outage says nothing about drift
 		}
 		switch {
 		case len(differences) > 0 && !drifted:
-			s.Logger.Warn("the installed RBAC does not match the configuration; run `gatehouse apply`", "differences", differences)
+			s.Logger.Warn("the installed RBAC does not match the configuration; run `gatehouse apply`, or see to the controller", "differences", differences)
 		case len(differences) == 0 && drifted:
 			s.Logger.Info("the installed RBAC matches the configuration again")
 		}
@@ -54,7 +56,8 @@ func (s *server) watchDrift(ctx context.Context) {
 	}
 }
 
-func (b *backend) findDrift(ctx context.Context, current *snapshot) ([]string, error) {
+// findDrift compares the files' RBAC with the cluster's, and asks about the refusals of any tenant in force.
+func (b *backend) findDrift(ctx context.Context, current *snapshot, inForce *authz.Policy) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, driftTimeout)
 	defer cancel()
 	_, differences, err := manifest.Drift(ctx, b.client, current.spec, current.policy)
@@ -64,7 +67,7 @@ func (b *backend) findDrift(ctx context.Context, current *snapshot) ([]string, e
 	if err != nil || len(differences) > 0 {
 		return differences, err
 	}
-	differences, err = b.refusals.confirm(ctx, b.client, current.policy)
+	differences, err = b.refusals.confirm(ctx, b.client, cmp.Or(inForce, current.policy))
 	if len(differences) > 0 {
 		return differences, nil
 	}

@@ -15,6 +15,7 @@ type metrics struct {
 	lastReload         prometheus.Gauge
 	restartRequired    prometheus.Gauge
 	drift              prometheus.Gauge
+	rejected           prometheus.Gauge
 	refusedConnections prometheus.Counter
 }
 
@@ -39,6 +40,9 @@ func newMetrics(version string) *metrics {
 		}),
 		drift: with.NewGauge(prometheus.GaugeOpts{
 			Name: "gatehouse_rbac_drift", Help: "1 while the installed RBAC differs from what the configuration needs.",
+		}),
+		rejected: with.NewGauge(prometheus.GaugeOpts{
+			Name: "gatehouse_resources_rejected", Help: "Resources in the cluster that are not in force as written.",
 		}),
 		refusedConnections: with.NewCounter(prometheus.CounterOpts{
 			Name: "gatehouse_connections_refused_total", Help: "Connections closed because limits.connections were open.",

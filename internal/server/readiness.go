@@ -18,6 +18,8 @@ func (s *server) unready() string {
 		return "waiting for the serving certificate"
 	case !s.sources.Ready(), !s.keyShared.Load():
 		return "waiting for the keys, tokens and revocations in the state store"
+	case s.policies.inForce.Load() == nil:
+		return "waiting for the cluster's Guards and other resources"
 	case !s.proxy.Ready():
 		return "waiting for the ClusterRoles from the apiserver"
 	}

@@ -38,7 +38,7 @@ func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
 	for _, run := range []func(context.Context) error{s.watchState, s.proxy.Run} {
 		group.Go(func() error { return run(parts) })
 	}
-	tasks := []func(context.Context){s.backend.transport.Run, s.watchFiles, s.watchDrift, s.announceReady, keepHeapFloor}
+	tasks := []func(context.Context){s.backend.transport.Run, s.watchFiles, s.followResources, s.watchDrift, s.announceReady, keepHeapFloor}
 	if s.stateTransport != nil {
 		tasks = append(tasks, s.stateTransport.Run)
 	}
@@ -49,7 +49,7 @@ func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
 		group.Go(func() error { return s.serveAdmin(parts, s.sideListener(adminListener), spec) })
 	}
 	api := newHTTPServer(http.HandlerFunc(s.serveAPI), spec.Limits, s.Logger)
-	api.TLSConfig = tlsConfig(s.certificate.GetCertificate, spec.TLS, func() bool { return s.current.Load().clientCerts })
+	api.TLSConfig = tlsConfig(s.certificate.GetCertificate, spec.TLS, s.wantsClientCerts)
 	shared := s.shareConnections(api, s.limitConnections(listener))
 	group.Go(func() error { return unlessClosed(api.ServeTLS(shared, "", "")) })
 	if shares := shareDescriptors(); shares.api < spec.Limits.Connections {

@@ -50,6 +50,7 @@ type server struct {
 	policyLog      *policyLog
 
 	current      atomic.Pointer[snapshot]
+	policies     policySource
 	reconfigured chan struct{}
 	stateBegun   chan struct{} // closed once the store is known to be new or whole
 	stateLost    atomic.Bool
@@ -74,6 +75,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	s := &server{Options: options, metrics: newMetrics(options.Version), reconfigured: make(chan struct{}, 1), loaded: first.digest, stateBegun: make(chan struct{})}
+	s.policies.wanted = make(chan struct{}, 1)
 	defer func() {
 		if s.auditFile != nil {
 			err = errors.Join(err, s.auditFile.Close())

@@ -90,6 +90,7 @@ func tenantSettings() []setting {
 		{"Tenant.members.everyone", "user: nobody", "everyone: true", static, forbidden, served},
 		{"Tenant.members.profile", "profile: edit", "profile: view", create("alice", inA+"pods", "x"), created, forbidden},
 		{"Tenant.members.expires", "2998-01-01", "2001-01-01", pod, served, forbidden},
+		{"Tenant.suspended", "namespaces: [a]", "namespaces: [a]\n  suspended: true", create("alice", inA+"pods", "x"), created, "is suspended"},
 		{"Tenant.limits.requestsPerSecond", "requestsPerSecond: 1000000", "requestsPerSecond: 1", twice(get("bob", "/api/v1/namespaces/b/pods/x")), served, limited},
 		{"Tenant.limits.burst", "burst: 100000", "burst: 1", twice(pod), served, limited},
 		{"Tenant.limits.inFlight", "inFlight: 100", "inFlight: 1", besideASlowRead, served, "1 requests in flight"},
@@ -162,7 +163,14 @@ func exemptions() map[string]string {
 		"Gateway.metadata.name": words, "Profile.description": words, "Profile.params.description": words,
 		"Guard.description": words, "Guard.params.description": words,
 	}
-	for _, kind := range []string{"Gateway", "Tenant", "Profile", "Guard"} {
+	for _, key := range servertest.Keys() {
+		for _, live := range []string{"Gateway.policy.", "Tenant.namespaceSelector.", "Tenant.selfService.", "Tenant.baseline.", "Tenant.members.namespaces", "TenantSet."} {
+			if strings.HasPrefix(key, live) {
+				reasons[key] = "it needs the cluster's Namespaces or resources, which TestLiveTenants has in test/e2e"
+			}
+		}
+	}
+	for _, kind := range []string{"Gateway", "Tenant", "TenantSet", "TenantSet.templates", "Profile", "Guard"} {
 		reasons[kind+".metadata.labels"], reasons[kind+".metadata.annotations"] = words, words
 	}
 	return reasons

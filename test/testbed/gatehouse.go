@@ -85,7 +85,7 @@ func (g *Gatehouse) Path(name string) string { return filepath.Join(g.Dir, name)
 func (g *Gatehouse) Command(args ...string) *exec.Cmd {
 	env := []string{"HOME=" + g.Path("home"), "XDG_CACHE_HOME=", "XDG_CONFIG_HOME="}
 	binary := g.binary
-	keepsRunning := len(args) > 0 && (args[0] == "serve" || args[0] == "enroll")
+	keepsRunning := len(args) > 0 && (args[0] == "serve" || args[0] == "enroll" || args[0] == "controller")
 	if keepsRunning && !g.Options.WithoutRace && binary == os.Getenv(BinaryEnv) {
 		binary = cmp.Or(os.Getenv(RaceBinaryEnv), binary)
 	}

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/certs"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
@@ -71,8 +72,9 @@ func Files(spec config.GatewaySpec) error {
 // Live tries the apiserver, the installed RBAC, the state store and the
 // issuers, and reports each finding as it is made.
 func Live(ctx context.Context, cfg *config.Config, report func(Finding)) {
-	d := doctor{cfg: cfg, spec: cfg.Gateway.Spec, report: report}
+	d := doctor{cfg: cfg, spec: cfg.Gateway.Spec, report: report, policy: cfg.Policy}
 	if connection := d.apiservers(ctx); connection != nil {
+		d.policy = d.resources(ctx, connection)
 		d.rbac(ctx, connection)
 		d.guards(ctx, connection)
 	}
@@ -88,6 +90,8 @@ type doctor struct {
 	cfg    *config.Config
 	spec   config.GatewaySpec
 	report func(Finding)
+	// policy is the files', with what the cluster adds once that has been read.
+	policy *authz.Policy
 }
 
 func (d doctor) okf(topic, format string, args ...any) {

@@ -175,7 +175,9 @@ func TestSharedWatchesAreRecommendedForReplicasAndLargeTenants(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		wantFindings(t, func(report func(Finding)) { doctor{cfg, spec, report}.recommendSharedWatches(t.Context()) }, test.want...)
+		wantFindings(t, func(report func(Finding)) {
+			doctor{cfg: cfg, spec: spec, report: report}.recommendSharedWatches(t.Context())
+		}, test.want...)
 		if _, err := os.Stat(spec.State.Dir); test.replicas == 0 && err == nil {
 			t.Error("the check made a state directory")
 		}

@@ -36,7 +36,7 @@ func (d doctor) checkGuards(ctx context.Context, connection *rest.Config) error 
 	if err != nil {
 		return err
 	}
-	advice := d.cfg.Policy.WithRoles(roles).GuardAdvice(served, d.stateIsAt(connection))
+	advice := d.policy.WithRoles(roles).GuardAdvice(served, d.stateIsAt(connection))
 	if len(unread) > 0 {
 		advice = append(advice, authz.Advice{
 			Text:   "the kinds of " + strings.Join(unread, ", ") + " could not be listed, so they may be unguarded",

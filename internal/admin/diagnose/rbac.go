@@ -51,7 +51,7 @@ func (d doctor) checkRBAC(ctx context.Context, connection *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	for _, name := range d.cfg.Policy.ClusterRoles() {
+	for _, name := range d.policy.ClusterRoles() {
 		if len(roles[name]) == 0 && name != d.watcherRole() {
 			d.failf("rbac", "create it, or correct the profile; "+aggregationHint, "the ClusterRole %s, which a profile names, is missing or has no rules", name)
 		}
@@ -73,7 +73,11 @@ func (d doctor) checkRBAC(ctx context.Context, connection *rest.Config) error {
 		if len(differences) > shown {
 			text += fmt.Sprintf("; and %d more", len(differences)-shown)
 		}
-		d.failf("rbac", runApply, "the installed RBAC does not match the configuration: %s", text)
+		remedy := runApply
+		if d.policy.NeedsNamespaces() {
+			remedy += ", and see that `gatehouse controller` is running"
+		}
+		d.failf("rbac", remedy, "the installed RBAC does not match the configuration: %s", text)
 		return nil
 	}
 	d.okf("rbac", "the instance %s matches the configuration", instance)
@@ -83,7 +87,7 @@ func (d doctor) checkRBAC(ctx context.Context, connection *rest.Config) error {
 // tryBindings finds RoleBindings that were deleted by hand. Gatehouse may not
 // read them, so it asks, as each tenant, about one thing that each one gives.
 func (d doctor) tryBindings(ctx context.Context, connection *rest.Config, clusterRoles map[string][]rbacv1.PolicyRule) ([]string, error) {
-	objects := d.cfg.Policy.Manifests(authz.ManifestOptions{})
+	objects := d.policy.Manifests(authz.ManifestOptions{})
 	lost := make([]string, len(objects))
 	roles := map[string][]rbacv1.PolicyRule{}
 	group, ctx := errgroup.WithContext(ctx)
@@ -119,7 +123,11 @@ func (d doctor) tryBindings(ctx context.Context, connection *rest.Config, cluste
 func gives(ctx context.Context, connection *rest.Config, binding *rbacv1.RoleBinding, rule rbacv1.PolicyRule) (bool, error) {
 	group := binding.Subjects[0].Name
 	tenant := rest.ImpersonationConfig{UserName: rbacname.UserOfGrantGroup(group), Groups: []string{group}}
-	return allowedAs(ctx, connection, tenant, questionFor(rule, binding.Namespace))
+	given, err := allowedAs(ctx, connection, tenant, questionFor(rule, binding.Namespace))
+	if apierrors.IsForbidden(err) {
+		return false, nil // Gatehouse may not even impersonate the tenant yet
+	}
+	return given, err
 }
 
 // questionFor asks about the first thing that a rule for resources gives.

@@ -49,6 +49,9 @@ func Connect(path, context string) (*Administrator, error) {
 // Host is the apiserver's address.
 func (a *Administrator) Host() string { return a.connection.Host }
 
+// Client makes the administrator's calls.
+func (a *Administrator) Client() *kube.Client { return a.client }
+
 func readKubeconfig(path, context string) (*Administrator, error) {
 	if path == "" && context == "" {
 		connection, err := kubeconfig.RESTConfig("")

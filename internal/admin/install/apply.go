@@ -2,131 +2,162 @@ package install
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
+	"net/url"
 	"slices"
-	"strings"
-	"sync"
+	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
+	"gatehouse.dev/gatehouse/internal/live"
 )
-
-// concurrency bounds the requests in flight to the apiserver.
-const concurrency = 16
-
-// Action is what Apply does to one object.
-type Action string
-
-// The actions.
-const (
-	Created   Action = "created"
-	Updated   Action = "updated"
-	Deleted   Action = "deleted"
-	Unchanged Action = "unchanged"
-	// PassedOver is for an object that cannot be created, because its namespace is terminating.
-	PassedOver Action = "passed over"
-)
-
-// Change is what became of one object.
-type Change struct {
-	Action Action
-	Object string
-	// Namespace is that of the object, if it has one.
-	Namespace string
-}
 
 // Apply makes the cluster match the plan, writing only what differs. It goes
 // on past an object that fails, so that one stuck namespace cannot keep a
 // removed tenant's access alive, and returns the changes made with any error.
 func (s *Survey) Apply(ctx context.Context, dryRun bool) ([]Change, error) {
 	p := s.plan
-	var missing, roles, rest, own []*object
-	for _, name := range p.namespaces {
-		if o := namespaceObject(name); s.namespaces[manifest.Describe(o)] == nil {
-			missing = append(missing, o)
-		}
-	}
-	for _, o := range p.objects {
+	defer p.memory.turn()
+	var roles, rest, owners, own []*wanted
+	for _, w := range p.objects {
 		switch {
-		case o.GetName() == manifest.OwnName(p.instance):
-			own = append(own, o.DeepCopy())
-		case strings.HasSuffix(o.GetKind(), "Role"):
-			roles = append(roles, o)
+		case w.tenant == "" && w.GetName() == p.instance.Proxy():
+			own = append(own, w)
+		case w.isRole:
+			roles = append(roles, w)
+		case w.roleRef == p.instance.Live().DeleteNamespace():
+			owners = append(owners, w)
 		default:
-			rest = append(rest, o)
+			rest = append(rest, w)
 		}
 	}
 
-	a := &applier{Survey: s, dryRun: dryRun}
-	if p.mark != nil {
-		a.each(ctx, []*object{p.mark}, a.createIfMissing)
-	}
-	for _, phase := range [][]*object{missing, roles, rest} {
-		a.each(ctx, phase, a.put)
-	}
-	a.each(ctx, slices.Collect(maps.Values(s.unwanted)), a.remove)
-	// The digest vouches for all the rest, so it is written last, and only if true.
-	for _, o := range own {
-		if len(a.failures) > 0 && o.GetKind() == "ClusterRole" {
-			annotate(o, authz.DigestAnnotation, "incomplete")
+	a := &applier{Survey: s, dryRun: dryRun, changes: make([]Change, 0, len(p.objects)), bare: map[string]bool{}}
+	a.createMark(ctx)
+	a.createNamespaces(ctx)
+	a.markOwners(ctx)
+	a.installBaselines(ctx)
+	a.put(ctx, roles)
+	a.put(ctx, rest)
+	a.put(ctx, owners) // last, since `serve` takes this binding for a sign of the others
+	a.prune(ctx)
+	// The digest vouches for all the rest of the files' RBAC, so it is written last, and only if true.
+	incomplete := slices.ContainsFunc(a.failures, func(f Failure) bool {
+		return !f.live || (a.bare[f.Namespace] && slices.Contains(p.fileNamespaces, f.Namespace))
+	})
+	for _, w := range own {
+		if incomplete && w.isRole {
+			w = &wanted{object: w.DeepCopy(), description: w.description}
+			annotate(w.object, authz.DigestAnnotation, "incomplete")
 		}
-		a.each(ctx, []*object{o}, a.put)
+		a.put(ctx, []*wanted{w})
 	}
 	return a.changes, a.err(ctx)
+}
+
+func (m *memory) turn() {
+	m.matching.Turn()
+	m.settled.Turn()
+	m.retries.failed.Turn()
 }
 
 type applier struct {
 	*Survey
 	dryRun   bool
 	changes  []Change
-	failures []error
+	failures Failures
+	// bare namespaces lack their baseline, and so get no new binding.
+	bare map[string]bool
 }
 
-func (a *applier) each(ctx context.Context, objects []*object, do func(context.Context, *object) (Action, error)) {
-	var mu sync.Mutex
-	var changes []Change
-	var group errgroup.Group
-	group.SetLimit(concurrency)
-	for _, o := range objects {
-		group.Go(func() error {
-			action, err := do(ctx, o)
-			mu.Lock()
-			defer mu.Unlock()
-			if err != nil {
-				a.failures = append(a.failures, fmt.Errorf("%s: %w", manifest.Describe(o), err))
-			} else {
-				changes = append(changes, Change{action, manifest.Describe(o), o.GetNamespace()})
+func (a *applier) createMark(ctx context.Context) {
+	mark, memory := a.plan.mark, a.plan.memory
+	if mark == nil || memory.marked {
+		return
+	}
+	a.run(ctx, []task{{Change: Change{Object: manifest.Describe(mark), Namespace: mark.GetNamespace()}, do: func(ctx context.Context) (Action, error) {
+		action := Unchanged
+		_, err := kube.Get[object](ctx, a.client, pathOf(mark), nil)
+		if apierrors.IsNotFound(err) {
+			action = Created
+			_, err = a.create(ctx, mark)
+		}
+		memory.marked = err == nil && !a.dryRun
+		return action, err
+	}}})
+}
+
+func (a *applier) createNamespaces(ctx context.Context) {
+	var tasks []task
+	for _, name := range a.plan.namespaces {
+		if a.namespace(name) != nil {
+			continue
+		}
+		tasks = append(tasks, task{Change: Change{Object: describeNamespace(name), Namespace: name, live: !slices.Contains(a.plan.fileNamespaces, name)}, do: func(ctx context.Context) (Action, error) {
+			created, err := a.create(ctx, namespaceObject(name))
+			if err == nil {
+				a.noteNamespace(created)
 			}
-			return nil
-		})
+			return Created, err
+		}})
 	}
-	_ = group.Wait() // failures are collected above
-	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(a.Object, b.Object) })
-	a.changes = append(a.changes, changes...)
+	a.run(ctx, tasks)
 }
 
-// put writes an object, unless that is impossible because its namespace is
-// terminating. What is still there is kept up to date, since it still grants access.
-func (a *applier) put(ctx context.Context, wanted *object) (Action, error) {
-	if wanted.GetNamespace() == a.plan.stateNamespace {
-		// Gatehouse cannot run without it.
-		return a.write(ctx, wanted)
+// put writes those of the objects that differ from what is installed.
+func (a *applier) put(ctx context.Context, objects []*wanted) {
+	var tasks []task
+	matching := &a.plan.memory.matching
+	for _, w := range objects {
+		change := Change{Action: Unchanged, Object: w.description, Namespace: w.namespace, Tenant: w.tenant}
+		installed := a.installed[w.description]
+		known, _ := matching.Last(w)
+		if installed != nil && (installed == known || matches(installed, w)) {
+			matching.Keep(w, installed)
+			a.changes = append(a.changes, change)
+			continue
+		}
+		change.live = a.plan.instance.Live().Owns(w.GetName())
+		tasks = append(tasks, task{change, fmt.Sprintf("%p", w.object), func(ctx context.Context) (Action, error) { return a.putOne(ctx, w, installed) }})
 	}
-	namespace := a.namespaces[manifest.Describe(namespaceObject(wanted.GetNamespace()))]
-	terminating := namespace != nil && namespace.GetDeletionTimestamp() != nil
-	if terminating && a.installed[manifest.Describe(wanted)] == nil {
+	a.run(ctx, tasks)
+}
+
+func matches(installed *object, w *wanted) bool {
+	_, changed := manifest.Updated(installed, w.object)
+	return !changed && installed.GetDeletionTimestamp() == nil
+}
+
+// putOne writes an object, unless that is impossible because its namespace is
+// terminating. What is still there is kept up to date, since it still grants access.
+func (a *applier) putOne(ctx context.Context, w *wanted, installed *object) (action Action, err error) {
+	// Gatehouse cannot run without what is in the state's namespace.
+	if w.namespace == "" || w.namespace == a.plan.options.StateNamespace {
+		return a.write(ctx, w.object, installed)
+	}
+	namespace := a.namespace(w.namespace)
+	terminating := isTerminating(namespace)
+	if installed != nil && installed.GetDeletionTimestamp() != nil && isHeld(installed) && !stillNeedsHolds(namespace) {
+		installed, err = a.release(ctx, installed)
+		if err != nil || terminating {
+			return Released, err
+		}
+	}
+	if installed == nil && terminating {
 		return PassedOver, nil
 	}
-	action, err := a.write(ctx, wanted)
+	if installed == nil && w.tenant != "" && (namespace == nil || a.bare[w.namespace]) {
+		return Waiting, nil
+	}
+	action, err = a.write(ctx, w.object, installed)
 	removedMeanwhile := terminating && apierrors.IsNotFound(err)
 	if removedMeanwhile || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return PassedOver, nil
@@ -134,10 +165,10 @@ func (a *applier) put(ctx context.Context, wanted *object) (Action, error) {
 	return action, err
 }
 
-func (a *applier) write(ctx context.Context, wanted *object) (Action, error) {
-	installed := a.installed[manifest.Describe(wanted)]
+func (a *applier) write(ctx context.Context, wanted, installed *object) (Action, error) {
 	if installed == nil {
-		return Created, a.create(ctx, wanted)
+		_, err := a.create(ctx, wanted)
+		return Created, err
 	}
 	next, changed := manifest.Updated(installed, wanted)
 	switch {
@@ -147,52 +178,75 @@ func (a *applier) write(ctx context.Context, wanted *object) (Action, error) {
 		return Updated, nil
 	case !equality.Semantic.DeepEqual(installed.Object["roleRef"], wanted.Object["roleRef"]):
 		// A roleRef cannot be changed in place.
-		if _, err := a.remove(ctx, installed); err != nil {
+		if err := a.remove(ctx, installed); err != nil {
 			return Updated, err
 		}
-		return Updated, a.create(ctx, wanted)
+		_, err := a.create(ctx, wanted)
+		return Updated, err
 	}
 	// A replacement, unlike a server-side apply, also removes what others added
-	// to the body. Controllers write status meanwhile, so it is unconditional.
-	next.SetResourceVersion("")
-	_, err := kube.Update(ctx, a.client, pathOf(next), next)
+	// to the body. Controllers write status meanwhile, so it is unconditional
+	// where the apiserver allows that.
+	if next.GetKind() != definitionKind {
+		next.SetResourceVersion("")
+	}
+	next, err := kube.Update(ctx, a.client, pathOf(next), next)
+	if err == nil {
+		a.wrote(wanted, next)
+	}
 	return Updated, err
 }
 
 // create uses server-side apply, which also takes back an object whose label was removed.
-func (a *applier) create(ctx context.Context, o *object) (err error) {
-	if !a.dryRun {
-		_, err = kube.Apply(ctx, a.client, pathOf(o), nil, o)
-	}
-	return err
-}
-
-func (a *applier) createIfMissing(ctx context.Context, o *object) (Action, error) {
-	_, err := kube.Get[object](ctx, a.client, pathOf(o), nil)
-	if apierrors.IsNotFound(err) {
-		return Created, a.create(ctx, o)
-	}
-	return Unchanged, err
-}
-
-func (a *applier) remove(ctx context.Context, o *object) (Action, error) {
+func (a *applier) create(ctx context.Context, o *object) (*object, error) {
 	if a.dryRun {
-		return Deleted, nil
+		return o, nil
 	}
-	err := kube.Delete(ctx, a.client, pathOf(o), *metav1.NewPreconditionDeleteOptions(string(o.GetUID())))
-	if apierrors.IsNotFound(err) {
-		err = nil
+	created, err := kube.Apply(ctx, a.client, pathOf(o), nil, o)
+	if err != nil {
+		return nil, err
 	}
-	return Deleted, err
+	a.wrote(o, created)
+	if o.GetKind() == definitionKind {
+		err = a.awaitServed(ctx, o)
+	}
+	return created, err
 }
 
-func (a *applier) err(ctx context.Context) error {
-	const shown = 10
-	if len(a.failures) == 0 {
-		return nil
+// awaitServed lets the next command create a resource of a new definition.
+func (a *applier) awaitServed(ctx context.Context, definition *object) error {
+	const patience = 20 * time.Second
+	kind, _, _ := unstructured.NestedString(definition.Object, "spec", "names", "kind")
+	return await(ctx, patience, fmt.Errorf("the apiserver did not serve it within %s", patience), func(ctx context.Context) (bool, error) {
+		found := discover(ctx, a.client, document.APIVersion, kind)
+		_, err := kube.Get[metav1.List](ctx, a.client, live.Path(kind), url.Values{"limit": {"1"}})
+		return found.err == nil && err == nil, nil
+	})
+}
+
+func (a *applier) prune(ctx context.Context) {
+	var tasks []task
+	for description, o := range a.unwanted {
+		change := Change{Action: Deleted, Object: description, Namespace: o.GetNamespace(), live: a.plan.instance.Live().Owns(o.GetName())}
+		tasks = append(tasks, task{Change: change, do: func(ctx context.Context) (Action, error) { return Deleted, a.remove(ctx, o) }})
 	}
-	if ctx.Err() != nil {
-		return fmt.Errorf("stopped before the end: %w; run it again", ctx.Err())
+	a.run(ctx, tasks)
+}
+
+// remove releases the object first, since a held binding would still authorize.
+func (a *applier) remove(ctx context.Context, o *object) error {
+	left, err := a.release(ctx, o)
+	if a.dryRun || err != nil || left == nil {
+		return err
 	}
-	return fmt.Errorf("%d of the objects failed; mend the cause and run it again:\n%w", len(a.failures), errors.Join(a.failures[:min(shown, len(a.failures))]...))
+	err = kube.Delete(ctx, a.client, pathOf(o), *metav1.NewPreconditionDeleteOptions(string(o.GetUID())))
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	a.wrote(o, nil)
+	return nil
+}
+
+func (a *applier) wrote(o, now *object) {
+	a.view.Wrote(selectionOf(a.plan.instance, o), manifest.Describe(o), now)
 }

@@ -77,7 +77,7 @@ func TestATerminatingNamespaceIsPassedOver(t *testing.T) {
 	namespace.SetDeletionTimestamp(new(metav1.Now()))
 	c.objects[pathOf(namespace)] = namespace
 	changes := c.apply(gateway(t, "", "a", "b"), Intent{})
-	if !slices.Contains(changes, Change{PassedOver, bindingOf("a"), "a"}) || c.find(bindingOf("a")) != nil || c.find(bindingOf("b")) == nil {
+	if !slices.Contains(changes, Change{Action: PassedOver, Object: bindingOf("a"), Namespace: "a", Tenant: "a"}) || c.find(bindingOf("a")) != nil || c.find(bindingOf("b")) == nil {
 		t.Errorf("the changes are %v", changes)
 	}
 }

@@ -122,6 +122,20 @@ func (k *OwnKubeconfig) Expiry() (end time.Time, shortened bool) {
 	return end, time.Until(end) < certificateLifetime*9/10
 }
 
+// RenewalDue returns when two thirds of the certificate's life have passed, or
+// the zero time if the credential is a token.
+func (k *OwnKubeconfig) RenewalDue() time.Time {
+	user := k.file.AuthInfos[entryName]
+	if user == nil {
+		return time.Now()
+	}
+	chain, err := pemfile.Certificates(user.ClientCertificateData)
+	if err != nil {
+		return time.Time{}
+	}
+	return chain[0].NotAfter.Add(-chain[0].NotAfter.Sub(chain[0].NotBefore) / 3)
+}
+
 // Save writes the renewed kubeconfig, for its owner alone. Of a service
 // account's earlier tokens only the last stays valid, for a Gatehouse that
 // has not yet read the file.

@@ -2,15 +2,16 @@ package install
 
 import (
 	"fmt"
-	"io"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
+	"gatehouse.dev/gatehouse/internal/kube/rbacname"
+	"gatehouse.dev/gatehouse/internal/recent"
 )
 
 // publicURLAnnotation, on the ClusterRole of Gatehouse's credential, tells
@@ -19,25 +20,69 @@ const publicURLAnnotation = "gatehouse.dev/public-url"
 
 type object = unstructured.Unstructured
 
-// Plan is everything that one configuration needs in the cluster.
+// Plan is everything that one configuration needs in the cluster. A plan and
+// those made from it are not for concurrent use.
 type Plan struct {
-	instance       string
-	identity       config.RBAC
-	stateNamespace string
-	namespaces     []string
-	tenants        []string
-	objects        []*object
+	instance    rbacname.Instance
+	options     authz.ManifestOptions
+	identity    config.RBAC
+	fromCluster bool
+	// policy gives the baselines. It is the files' alone, unless the plan is live.
+	policy *authz.Policy
+	// namespaces are created if they are missing. fileNamespaces are those that the files need.
+	namespaces, fileNamespaces []string
+	tenants                    []string
+	objects                    []*wanted
+	// live says that objects has all of the live instance, and so prunes it.
+	live bool
+	// holds are put on the tenants' roles and bindings.
+	holds bool
 	// mark is the Lease by which a server tells a lost state from a new one.
 	// Like a namespace, it is created and then left alone.
-	mark *object
+	mark   *object
+	memory *memory
+}
+
+// wanted is an object of a plan, with what is asked of it in every pass.
+type wanted struct {
+	*object
+	description, namespace, tenant, roleRef string
+	isRole                                  bool
+}
+
+// memory lets the controller's passes cost little more than what has changed.
+type memory struct {
+	kinds     Kinds
+	converted recent.Map[objectName, conversion]
+	// matching has the installed object that was last found to be as wanted.
+	matching recent.Map[*wanted, *object]
+	settled  recent.Map[string, settledBaseline]
+	retries  retries
+	marked   bool
+}
+
+type objectName struct{ kind, namespace, name string }
+
+type conversion struct {
+	typed authz.Object
+	*wanted
 }
 
 // NewPlan works offline, for the instance and the identity in spec.RBAC.
 func NewPlan(spec config.GatewaySpec, policy *authz.Policy) (*Plan, error) {
+	return newPlan(spec, policy, false)
+}
+
+// NewHeldPlan is NewPlan for the controller, which is there to release its holds.
+func NewHeldPlan(spec config.GatewaySpec, policy *authz.Policy) (*Plan, error) {
+	return newPlan(spec, policy, true)
+}
+
+func newPlan(spec config.GatewaySpec, policy *authz.Policy, holds bool) (*Plan, error) {
 	options := manifest.Options(spec)
 	p := &Plan{
-		instance: options.Instance, identity: spec.RBAC, stateNamespace: options.StateNamespace,
-		namespaces: policy.Namespaces(), tenants: policy.Tenants(),
+		instance: rbacname.Instance(options.Instance), options: options, identity: spec.RBAC, fromCluster: spec.Policy.FromCluster,
+		policy: policy, namespaces: policy.Namespaces(), tenants: policy.Tenants(), holds: holds, memory: &memory{},
 	}
 	if home := options.Subject.Namespace; slices.Contains(p.namespaces, home) {
 		return nil, fmt.Errorf("a tenant works in the namespace %q, and could take Gatehouse's ServiceAccount there; keep the two in different namespaces", home)
@@ -45,62 +90,101 @@ func NewPlan(spec config.GatewaySpec, policy *authz.Policy) (*Plan, error) {
 	if state := options.StateNamespace; state != "" && !slices.Contains(p.namespaces, state) {
 		p.namespaces = append(p.namespaces, state)
 	}
+	p.fileNamespaces = p.namespaces
+	if p.fromCluster {
+		objects, err := definitions()
+		if err != nil {
+			return nil, fmt.Errorf("read the built-in CustomResourceDefinitions: %w", err)
+		}
+		for _, o := range objects {
+			p.objects = append(p.objects, &wanted{object: o, description: manifest.Describe(o)})
+		}
+	}
 	objects := policy.Manifests(options)
-	if p.stateNamespace != "" {
-		p.mark = markObject(p.stateNamespace)
+	if options.StateNamespace != "" {
+		p.mark = markObject(options.StateNamespace)
 		objects = append(objects, markRBAC(options)...)
 	}
 	for _, typed := range objects {
-		o, err := manifest.Untyped(typed)
+		w, err := p.convert(p.instance, typed)
 		if err != nil {
 			return nil, err
 		}
-		if spec.PublicURL != "" && manifest.Describe(o) == "ClusterRole "+manifest.OwnName(p.instance) {
-			annotate(o, publicURLAnnotation, spec.PublicURL)
+		if spec.PublicURL != "" && w.description == "ClusterRole "+p.instance.Proxy() {
+			annotate(w.object, publicURLAnnotation, spec.PublicURL)
 		}
-		p.objects = append(p.objects, o)
+		p.objects = append(p.objects, w)
 	}
 	return p, nil
 }
+
+// WithLive returns the plan with all that a policy needs, which has the
+// cluster's resources and namespaces as well as the files.
+func (p *Plan) WithLive(policy *authz.Policy) (*Plan, error) {
+	next := *p
+	next.live, next.policy, next.objects = true, policy, slices.Clone(p.objects)
+	objects := policy.LiveManifests(p.options)
+	hasSelfService := slices.ContainsFunc(objects, func(o authz.Object) bool { return o.GetName() == p.instance.Live().CreateNamespaces() })
+	if hasSelfService {
+		objects = append(objects, probeRBAC(p.options)...)
+	}
+	defer p.memory.converted.Turn()
+	for _, typed := range objects {
+		name := objectName{typed.GetObjectKind().GroupVersionKind().Kind, typed.GetNamespace(), typed.GetName()}
+		known, _ := p.memory.converted.Last(name)
+		if !reflect.DeepEqual(known.typed, typed) {
+			w, err := p.convert(p.instance.Live(), typed)
+			if err != nil {
+				return nil, err
+			}
+			known = conversion{typed, w}
+		}
+		p.memory.converted.Keep(name, known)
+		next.objects = append(next.objects, known.wanted)
+	}
+	return &next, nil
+}
+
+// Creating returns the plan with other tenants' namespaces to create. What it
+// needs in a namespace that is missing then waits.
+func (p *Plan) Creating(namespaces []string) *Plan {
+	next := *p
+	next.namespaces = slices.Clip(namespaces)
+	if state := p.options.StateNamespace; state != "" && !slices.Contains(namespaces, state) {
+		next.namespaces = append(next.namespaces, state)
+	}
+	return &next
+}
+
+// Instance is the installation's name.
+func (p *Plan) Instance() string { return string(p.instance) }
+
+func (p *Plan) convert(instance rbacname.Instance, typed authz.Object) (*wanted, error) {
+	o, err := manifest.Untyped(typed)
+	if err != nil {
+		return nil, err
+	}
+	w := &wanted{object: o, description: manifest.Describe(o), namespace: o.GetNamespace(), isRole: o.GetKind() == "Role" || o.GetKind() == "ClusterRole"}
+	w.roleRef, _, _ = unstructured.NestedString(o.Object, "roleRef", "name")
+	if tenant, ok := instance.TenantOf(o.GetName()); ok {
+		w.tenant = tenant
+	}
+	if p.holds && w.tenant != "" && w.namespace != "" {
+		o.SetFinalizers([]string{holdFinalizer})
+	}
+	return w, nil
+}
+
+// Kinds finds resources, and shares what it has found with the plan.
+func (p *Plan) Kinds() *Kinds { return &p.memory.kinds }
 
 // A namespace carries no instance label, so that nothing prunes it.
 func namespaceObject(name string) *object {
 	return &object{Object: map[string]any{"apiVersion": "v1", "kind": "Namespace", "metadata": map[string]any{"name": name}}}
 }
 
+func describeNamespace(name string) string { return manifest.DescribeName("Namespace", "", name) }
+
 func annotate(o *object, key, value string) {
 	_ = unstructured.SetNestedField(o.Object, value, "metadata", "annotations", key) // fails only where metadata is no map
-}
-
-// unprunable returns a copy that Argo CD, Flux and Helm leave in the cluster
-// when it is gone from their source.
-func unprunable(o *object) *object {
-	o = o.DeepCopy()
-	annotate(o, "argocd.argoproj.io/sync-options", "Prune=false,Delete=false")
-	annotate(o, "kustomize.toolkit.fluxcd.io/prune", "disabled")
-	annotate(o, "helm.sh/resource-policy", "keep")
-	return o
-}
-
-// WriteYAML writes the objects in an order that kubectl can apply.
-func (p *Plan) WriteYAML(w io.Writer, withNamespaces bool) error {
-	var objects []*object
-	if withNamespaces {
-		for _, name := range p.namespaces {
-			objects = append(objects, unprunable(namespaceObject(name)))
-		}
-	}
-	if p.mark != nil {
-		objects = append(objects, unprunable(p.mark))
-	}
-	for _, o := range append(objects, p.objects...) {
-		text, err := yaml.Marshal(o.Object)
-		if err != nil {
-			return fmt.Errorf("encode %s: %w", manifest.Describe(o), err)
-		}
-		if _, err := fmt.Fprintf(w, "---\n%s", text); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
 )
 
@@ -57,7 +58,14 @@ func (a *Administrator) Prepare(ctx context.Context, cfg *config.Config, intent 
 	if err != nil {
 		return nil, err
 	}
-	survey, err := plan.Survey(ctx, a.client)
+	// With resources the rest is the controller's, and without them all is known here.
+	if !spec.Policy.FromCluster {
+		plan, err = a.withNamespaces(ctx, plan, cfg, spec)
+		if err != nil {
+			return nil, a.Explain(err)
+		}
+	}
+	survey, err := plan.Survey(ctx, a.client, listing{a.client})
 	if err != nil {
 		return nil, a.Explain(err)
 	}
@@ -66,6 +74,21 @@ func (a *Administrator) Prepare(ctx context.Context, cfg *config.Config, intent 
 		return nil, err
 	}
 	return survey, nil
+}
+
+// withNamespaces adds what the tenants select or have made at this moment.
+func (a *Administrator) withNamespaces(ctx context.Context, plan *Plan, cfg *config.Config, spec config.GatewaySpec) (*Plan, error) {
+	policy := cfg.Policy
+	if policy.NeedsNamespaces() {
+		namespaces, err := cluster.ReadNamespaces(ctx, a.client)
+		if err != nil {
+			return nil, err
+		}
+		// A flag may have named the ServiceAccount.
+		delete(namespaces, manifest.Subject(spec.RBAC).Namespace)
+		policy = policy.WithNamespaces(namespaces)
+	}
+	return plan.WithLive(policy)
 }
 
 // checkCluster refuses a cluster other than the configuration's upstream. It

@@ -27,10 +27,10 @@ type Values struct {
 }
 
 // TenantOf returns the one tenant that gives the user a cluster.
-func TenantOf(cfg *config.Config, user string) (*authz.Tenant, error) {
+func TenantOf(tenants []authz.Tenant, user string) (*authz.Tenant, error) {
 	isUser := func(m authz.Member) bool { return m.Source == config.BuiltinSource && m.User == user }
 	var found *authz.Tenant
-	for _, tenant := range cfg.Documents.Tenants {
+	for _, tenant := range tenants {
 		if len(tenant.Spec.Params["cluster"]) != 1 || !slices.ContainsFunc(tenant.Spec.Members, isUser) {
 			continue
 		}

@@ -19,7 +19,8 @@ type Cluster struct {
 	Client *kube.Client
 	Scopes *Scopes
 
-	roles atomic.Pointer[Roles]
+	roles      atomic.Pointer[Roles]
+	namespaces atomic.Pointer[Namespaces]
 }
 
 // New returns the cluster behind a transport. It makes no request.

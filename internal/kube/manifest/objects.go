@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"path"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -26,11 +27,14 @@ func Untyped(typed runtime.Object) (*object, error) {
 }
 
 // Describe names an object for people, and uniquely.
-func Describe(o *object) string {
-	if o.GetNamespace() == "" {
-		return o.GetKind() + " " + o.GetName()
+func Describe(o *object) string { return DescribeName(o.GetKind(), o.GetNamespace(), o.GetName()) }
+
+// DescribeName is Describe for an object that is not at hand.
+func DescribeName(kind, namespace, name string) string {
+	if namespace == "" {
+		return kind + " " + name
 	}
-	return o.GetKind() + " " + o.GetNamespace() + "/" + o.GetName()
+	return kind + " " + namespace + "/" + name
 }
 
 // List returns the selected objects of the collections, by their description.
@@ -56,7 +60,7 @@ func List(ctx context.Context, client *kube.Client, selector string, collections
 }
 
 // Updated returns the installed object as it should be: the wanted body, and
-// the wanted labels and annotations beside those that other tools added.
+// the wanted labels, annotations and finalizers beside those that other tools added.
 func Updated(installed, wanted *object) (next *object, changed bool) {
 	next = wanted.DeepCopy()
 	kept := installed.DeepCopy()
@@ -67,6 +71,12 @@ func Updated(installed, wanted *object) (next *object, changed bool) {
 	for field, values := range map[string]map[string]string{"labels": wanted.GetLabels(), "annotations": wanted.GetAnnotations()} {
 		for key, value := range values {
 			_ = unstructured.SetNestedField(next.Object, value, "metadata", field, key) // fails only where metadata is no map
+		}
+	}
+	for _, finalizer := range wanted.GetFinalizers() {
+		// The apiserver takes no new finalizer on what is being deleted.
+		if installed.GetDeletionTimestamp() == nil && !slices.Contains(next.GetFinalizers(), finalizer) {
+			next.SetFinalizers(append(next.GetFinalizers(), finalizer))
 		}
 	}
 	return next, !equality.Semantic.DeepEqual(next.Object, installed.Object)

@@ -22,11 +22,16 @@ const (
 	OwnerAnnotation = Domain + "owner"
 	// FileOwner stands for the UID of a Tenant in a file.
 	FileOwner = "file"
+	// InstanceAnnotation names the installation whose controller has accepted the namespace.
+	InstanceAnnotation = Domain + "instance"
 	// PendingAnnotation stays until the controller has installed the baseline
 	// and the bindings. Until then the namespace is nobody's, and so empty.
 	PendingAnnotation = Domain + "pending"
-	// RefusedAnnotation says why the controller is deleting a pending namespace.
+	// RefusedAnnotation says why the controller is deleting a pending namespace:
+	// the tenant has its max, or the namespace could not be made ready.
 	RefusedAnnotation = Domain + "refused"
+	RefusedAtMax      = "max"
+	RefusedUnready    = "unready"
 )
 
 // Owners returns the entries of OwnerAnnotation.

@@ -1,0 +1,140 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/live"
+	"gatehouse.dev/gatehouse/proxy"
+)
+
+// refusalPatience is how long the resources as last read stand while the
+// apiserver refuses to show them, as every apiserver does while it starts.
+const refusalPatience = time.Minute
+
+// policySource joins the files in force with the cluster's resources. Its
+// mutex also puts the changes of the policy in one order.
+type policySource struct {
+	mu sync.Mutex
+	// files is the files' own policy, and assembler is nil unless they ask for resources.
+	files     *authz.Policy
+	assembler *live.Assembler
+	objects   []*live.Object
+	read      bool
+	// inForce is nil until a policy can admit somebody.
+	inForce atomic.Pointer[authz.Policy]
+	// wanted has a value when the assembler has come or gone.
+	wanted chan struct{}
+}
+
+// choosePolicy returns the policy that the files and the resources make, or nil.
+// At a start that needs the Guards. A reload that first asks for resources
+// leaves the files alone in force meanwhile, as they were before.
+func (s *server) choosePolicy() *authz.Policy {
+	p := &s.policies
+	switch {
+	case p.assembler != nil && p.read:
+		assembly := p.assembler.Assemble(p.objects)
+		problems := assembly.Problems()
+		s.metrics.rejected.Set(float64(len(problems)))
+		if len(problems) > 0 && assembly.Policy != p.inForce.Load() {
+			s.Logger.Warn("some resources are not in force; `gatehouse check --live` lists them", "count", len(problems), "first", problems[0])
+		}
+		return assembly.Policy
+	case p.assembler != nil && p.inForce.Load() == nil:
+		return nil
+	}
+	s.metrics.rejected.Set(0)
+	return p.files
+}
+
+// followResources follows them for as long as the files ask for that, until ctx ends.
+func (s *server) followResources(ctx context.Context) {
+	var stop func()
+	for {
+		s.policies.mu.Lock()
+		wanted := s.policies.assembler != nil
+		s.policies.mu.Unlock()
+		if wanted && stop == nil {
+			stop = s.startFollowing(ctx)
+		}
+		if stop != nil && (!wanted || ctx.Err() != nil) {
+			stop()
+			stop = nil
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-s.policies.wanted:
+		}
+	}
+}
+
+func (s *server) startFollowing(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var follower sync.WaitGroup
+	var refusedSince time.Time
+	reported := false
+	follower.Go(func() {
+		live.Follow(ctx, s.backend.client, func(objects []*live.Object, read bool, err error) {
+			if err != nil && !reported {
+				s.Logger.Warn("cannot follow the cluster's resources; trying again", "error", err)
+			}
+			reported = err != nil
+			if !isRefusal(err) {
+				refusedSince = time.Time{}
+			} else if refusedSince.IsZero() {
+				refusedSince = time.Now()
+			}
+			// Requests would still be served, while the removal of a member went unseen.
+			if !refusedSince.IsZero() && time.Since(refusedSince) > refusalPatience {
+				objects = slices.DeleteFunc(objects, func(o *live.Object) bool { return o.GetKind() == "Tenant" || o.GetKind() == "TenantSet" })
+			}
+			s.takeResources(objects, read)
+		})
+	})
+	return func() {
+		cancel()
+		follower.Wait()
+		s.takeResources(nil, false)
+	}
+}
+
+func isRefusal(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && (apierrors.IsForbidden(status) || apierrors.IsNotFound(status))
+}
+
+func (s *server) takeResources(objects []*live.Object, read bool) {
+	p := &s.policies
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.objects, p.read = objects, read
+	if !read {
+		return
+	}
+	if policy := s.choosePolicy(); policy != p.inForce.Load() {
+		s.serveBy(policy, "cluster", func(*proxy.Settings) {})
+	}
+}
+
+// serveBy puts a policy in force together with a change of the other settings.
+// The caller holds the policies' mutex.
+func (s *server) serveBy(policy *authz.Policy, origin string, change func(*proxy.Settings)) {
+	if policy != nil {
+		s.policyLog.record(s.policies.inForce.Swap(policy), policy, origin)
+	}
+	s.configure(func(settings *proxy.Settings) {
+		change(settings)
+		settings.Policy = policy
+	})
+}

@@ -1,0 +1,92 @@
+package selfservice
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	kjson "sigs.k8s.io/json"
+
+	"gatehouse.dev/gatehouse/internal/kube/nsmark"
+	"gatehouse.dev/gatehouse/proxy/internal/wire"
+)
+
+// patchCost is ample for the patch of a Namespace.
+const patchCost = 1 << 20
+
+// plainPatch is all that kubectl and Helm send for a Namespace's manifest.
+type plainPatch struct {
+	metav1.TypeMeta
+	Metadata struct {
+		Name              string             `json:"name"`
+		CreationTimestamp json.RawMessage    `json:"creationTimestamp"`
+		Labels            map[string]*string `json:"labels"`
+		Annotations       map[string]*string `json:"annotations"`
+	} `json:"metadata"`
+	Spec   struct{}        `json:"spec"`
+	Status json.RawMessage `json:"status"`
+}
+
+// leaveAsItIs answers a patch of the caller's own Namespace, if it asks only
+// for what is there already and for the tools' own labels and annotations.
+func (r *Request) leaveAsItIs(ctx context.Context) (*wire.Answer, error) {
+	name := r.Request.Name
+	patch, isPlain := r.plainPatch()
+	if !isPlain {
+		return nil, r.Denial
+	}
+	stored, err := r.read(ctx, name)
+	if err != nil || stored == nil {
+		return nil, cmp.Or(err, r.Denial)
+	}
+	labels, annotations := changedKeys(patch.Metadata.Labels, stored.Labels), changedKeys(patch.Metadata.Annotations, stored.Annotations)
+	for _, key := range labels {
+		if value := patch.Metadata.Labels[key]; value == nil || !nsmark.IsToolsLabel(name, key, *value) {
+			return nil, r.forbid(name, "it would change the label %q, and a Namespace is the administrator's to change", key)
+		}
+	}
+	for _, key := range annotations {
+		if !nsmark.IsToolsAnnotation(key) {
+			return nil, r.forbid(name, "it would change the annotation %q, and a Namespace is the administrator's to change", key)
+		}
+	}
+	unchanged, err := answerNamespace(http.StatusOK, stored)
+	if len(labels)+len(annotations) > 0 {
+		unchanged.Header.Add("Warning", `299 - "Gatehouse left the existing Namespace as it is, without this tool's own labels and annotations"`)
+	}
+	return unchanged, err
+}
+
+func (r *Request) plainPatch() (patch plainPatch, ok bool) {
+	switch types.PatchType(wire.MediaType(r.Call.ContentType)) {
+	case types.ApplyYAMLPatchType, types.MergePatchType, types.StrategicMergePatchType:
+	default:
+		return patch, false
+	}
+	if 2*len(r.Call.Body) > patchCost {
+		return patch, false
+	}
+	text, _, err := wire.YAMLToJSON(r.Call.Body, patchCost) // JSON is YAML
+	if err != nil {
+		return patch, false
+	}
+	unknown, err := kjson.UnmarshalStrict(text, &patch)
+	sameName := patch.Metadata.Name == "" || patch.Metadata.Name == r.Request.Name
+	return patch, err == nil && len(unknown) == 0 && sameName
+}
+
+// changedKeys takes nil for a removal.
+func changedKeys(wanted map[string]*string, stored map[string]string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(wanted)), func(key string) bool {
+		value, isSet := stored[key]
+		if wanted[key] == nil {
+			return !isSet
+		}
+		return isSet && value == *wanted[key]
+	})
+}
