@@ -61,7 +61,7 @@ func (w *response) refuse(refusal *wire.Refusal) {
 	if refusal.Code == http.StatusForbidden || refusal.Denied {
 		w.record.Allowed = false
 	}
-	refusal = w.record.limitRefusal(refusal)
+	refusal = w.record.limitRefusal(refusal.WithHelp(w.helpURL))
 	w.record.Refusal = truncate(refusal.Message)
 	refusal.Write(w)
 }
@@ -75,7 +75,7 @@ func (w *response) explainForbidden(answer *wire.Answer) {
 	}
 	text := bytes.ReplaceAll(answer.Body, []byte(`\"`), []byte(`"`))
 	if bytes.Contains(text, []byte(`" cannot impersonate `)) || bytes.Contains(text, []byte(`User "`+rbacname.TenantPrefix)) {
-		answer.Header.Add("Warning", `299 - "Gatehouse allows this, but the apiserver's RBAC does not; an administrator can run gatehouse apply"`)
+		answer.Header.Add("Warning", w.pointToHelp(`299 - "Gatehouse allows this, but the apiserver's RBAC does not; an administrator can run gatehouse apply"`))
 	}
 }
 

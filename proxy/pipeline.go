@@ -66,6 +66,9 @@ func (s *requestState) serve() error {
 	if req.isOwnRoute() {
 		return p.serveOwnRoute(w, req, record)
 	}
+	if req.wantsFrontPage(&s.snapshot.Settings) {
+		return p.serveFrontPage(w, req, record, s.snapshot.FrontPage)
+	}
 
 	if err := s.authenticate(); err != nil {
 		return err
@@ -135,7 +138,7 @@ func (p *Proxy) begin(w http.ResponseWriter, r *http.Request) *requestState {
 	s.request.in = r
 	s.account = account{shared: &p.resources, request: &s.request, client: w, connection: share.ConnectionOf(s.ctx)}
 	s.record = recorder{quotas: &p.quotas, account: &s.account}
-	s.response = response{ResponseWriter: w, request: &s.request, account: &s.account, record: &s.record, log: &p.refusalLog}
+	s.response = response{ResponseWriter: w, request: &s.request, account: &s.account, record: &s.record, log: &p.refusalLog, helpURL: s.snapshot.HelpURL}
 
 	if s.account.connection != nil {
 		s.account.connection.Serving()

@@ -60,6 +60,10 @@ type Settings struct {
 	Revoked func(*authn.Identity) bool
 	// PathPrefix is taken off the paths that have it.
 	PathPrefix string
+	// FrontPage, if set, answers a browser that asks for / without a token.
+	FrontPage http.Handler
+	// HelpURL, if set, is where refusals send callers, in place of an administrator.
+	HelpURL string
 	// TrustedProxies are the peers whose X-Forwarded-For is believed.
 	TrustedProxies []netip.Prefix
 	// StreamGrace is how long a stream other than a watch outlives its credential.

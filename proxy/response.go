@@ -21,6 +21,7 @@ type response struct {
 	account *account
 	record  *recorder
 	log     *refusalLog
+	helpURL string
 
 	isStream bool
 	written  int

@@ -21,7 +21,7 @@ const (
 )
 
 // serveSelfReview answers `kubectl auth can-i`.
-func (dr *decider) serveSelfReview(ctx context.Context, w http.ResponseWriter, body []byte) error {
+func (dr *decider) serveSelfReview(ctx context.Context, w *response, body []byte) error {
 	contentType, accept := dr.request.in.Header.Get("Content-Type"), dr.request.in.Header.Get("Accept")
 	if dr.request.Resource == rulesReviews {
 		var review authorizationv1.SelfSubjectRulesReview
@@ -37,6 +37,7 @@ func (dr *decider) serveSelfReview(ctx context.Context, w http.ResponseWriter, b
 	if err == nil {
 		review.TypeMeta = reviewType("SelfSubjectAccessReview")
 		review.Status, err = dr.reviewAccess(ctx, review.Spec)
+		review.Status.Reason = w.pointToHelp(review.Status.Reason)
 	}
 	return writeReview(w, accept, review.TypeMeta, &review, err)
 }

@@ -89,9 +89,9 @@ func (w *response) tellWhy(ended *ending, d *decision) {
 	hasBeenTold := len(d.Slices) > 0 && isGone
 	switch {
 	case w.request.Subresource == "log" && command == "logs":
-		_, _ = fmt.Fprintf(w, "\n%s\n", ended.notice("log"))
+		_, _ = fmt.Fprintf(w, "\n%s\n", w.pointToHelp(ended.notice("log")))
 	case w.request.isWatch() && (command == "get" || command == "events") && isJSON && !hasBeenTold:
-		status, _ := json.Marshal(wire.Refuse(ended.status(), "%s", ended.notice("watch")).Status()) // a Status always encodes
+		status, _ := json.Marshal(wire.Refuse(ended.status(), "%s", w.pointToHelp(ended.notice("watch"))).Status()) // a Status always encodes
 		_ = json.NewEncoder(w).Encode(metav1.WatchEvent{Type: string(watch.Error), Object: runtime.RawExtension{Raw: status}})
 	default:
 		return

@@ -23,6 +23,9 @@ type GatewaySpec struct {
 	// PublicURL is the address that clients use. It may carry a path, and its
 	// host names the certificate.
 	PublicURL string `yaml:"publicURL"`
+	// HelpURL is an https:// page where callers ask for access. The front page
+	// and denials point to it, in place of an administrator.
+	HelpURL string `yaml:"helpURL"`
 	// AdminListen serves /livez, /readyz and /metrics: plain HTTP on loopback,
 	// TLS on any other address. Without it they are not served.
 	AdminListen string `yaml:"adminListen"`

@@ -79,6 +79,8 @@ func TestInvalidGatewaysAreRefusedWithARemedy(t *testing.T) {
 		acme + "{directory: 'https://a'}}":                                    "agreeToTerms: true",
 		acme + "{agreeToTerms: true}}":                                        "directory is missing",
 		"publicURL: http://a":                                                 "publicURL uses http",
+		"helpURL: javascript:alert(1)":                                        "helpURL is not an https:// URL",
+		"helpURL: https://a/b c":                                              "percent-encode it",
 		"publicURL: https://a/apis":                                           "which the API uses",
 		"publicURL: https://a/b/../c":                                         "use a plain one",
 		"publicURL: https://u:secret@a":                                       "has a user",

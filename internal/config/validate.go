@@ -15,9 +15,13 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/httpsurl"
 )
 
-const maxConcurrencyShares = 10000
+const (
+	maxConcurrencyShares = 10000
+	maxHelpURL           = 256
+)
 
 func (g *Gateway) complete() document.Problems {
 	c := checker{dir: filepath.Dir(g.Position.File)}
@@ -86,6 +90,9 @@ func (c *checker) addresses(s *GatewaySpec) {
 	if s.PublicURL != "" {
 		c.publicURL(s.Position.At("publicURL"), s.PublicURL)
 	}
+	if s.HelpURL != "" {
+		c.helpURL(s.Position.At("helpURL"), s.HelpURL)
+	}
 	for _, proxy := range s.TrustedProxies {
 		if _, err := parsePrefix(proxy); err != nil {
 			c.Addf(s.Position.At("trustedProxies"), "trusted proxy %q is not an address or a range; write it as 10.0.0.7 or 10.0.0.0/24", proxy)
@@ -107,6 +114,20 @@ func (c *checker) publicURL(at document.Position, address string) {
 		c.Addf(at, "the path of publicURL has empty, dot or escaped segments; use a plain one, such as /k8s")
 	case slices.Contains([]string{"api", "apis", "openapi", "version", ".well-known"}, first):
 		c.Addf(at, "the path of publicURL starts with /%s, which the API uses; choose another, such as /k8s", first)
+	}
+}
+
+// helpURL refuses what would not stay one link in a terminal or a header.
+func (c *checker) helpURL(at document.Position, address string) {
+	needsEscape := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"\<>`, r) }
+	_, err := httpsurl.Parse(address)
+	switch {
+	case err != nil:
+		c.Addf(at, "helpURL %v", err)
+	case strings.ContainsFunc(address, needsEscape):
+		c.Addf(at, "helpURL has a space, a quote or a character outside ASCII; percent-encode it")
+	case len(address) > maxHelpURL:
+		c.Addf(at, "helpURL goes into every denial; keep it within %d characters", maxHelpURL)
 	}
 }
 

@@ -95,6 +95,8 @@ func (s *server) putInForce(spec config.GatewaySpec, policy *authz.Policy, assem
 			ContinueKey:           settings.ContinueKey,
 			Authenticator:         set,
 			Revoked:               s.sources.Revoked,
+			FrontPage:             s.frontPage(spec, set),
+			HelpURL:               spec.HelpURL,
 			PathPrefix:            spec.PathPrefix(),
 			TrustedProxies:        next.connectionRules.trusted,
 			StreamGrace:           *spec.StreamGrace,

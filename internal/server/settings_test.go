@@ -32,6 +32,7 @@ func gatewaySettings() []setting {
 	forwarded := request{user: "alice", path: inA + "pods/x", header: http.Header{"X-Forwarded-For": {"198.51.100.7"}}}.send
 	return []setting{
 		{"Gateway.publicURL", "localhost/old", "localhost/new", get("alice", "/new"+inA+"pods/x"), forbidden, served},
+		{"Gateway.helpURL", "  proxyProtocol:", "  helpURL: https://help.example.com\n  proxyProtocol:", get("alice", "/api/v1/namespaces/other/pods"), "an administrator can add", "ask at https://help.example.com to add"},
 		{"Gateway.adminListen", "  proxyProtocol:", "  adminListen: 127.0.0.1:0\n  proxyProtocol:", readiness, "not served", served},
 		{"Gateway.trustedProxies", "[127.0.0.1]", "[192.0.2.1]", forwarded, "from=198.51.100.7", "from=127.0.0.1"},
 		{"Gateway.proxyProtocol", "proxyProtocol: false", "proxyProtocol: true", pod, served, unanswered},

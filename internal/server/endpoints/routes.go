@@ -145,7 +145,7 @@ func inJSON[T any](handle func(*request) (T, error)) func(http.ResponseWriter, *
 // refuse answers with err, and returns the status. It sends no Basic challenge:
 // a browser would ask for the password, keep it, and send it to the API.
 func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, err error) int {
-	answer := asRefusal(err)
+	answer := asRefusal(err).WithHelp(h.sources.HelpURL())
 	if answer.Code == http.StatusServiceUnavailable && answer.Cause != nil {
 		h.outageLog.Do(func() {
 			h.logger.Error("cannot issue a credential", "route", r.URL.Path, "error", answer.Cause)

@@ -76,6 +76,9 @@ func (m *Manager) Activate(set *Set) {
 // Active returns the Set in force, or nil before the first Activate.
 func (m *Manager) Active() *Set { return m.active.Load() }
 
+// HelpURL returns the helpURL in force.
+func (m *Manager) HelpURL() string { return cmp.Or(m.active.Load(), &Set{}).spec.HelpURL }
+
 // Authority issues Gatehouse's own credentials.
 func (m *Manager) Authority() *credentials.Authority { return m.authority }
 

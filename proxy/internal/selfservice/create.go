@@ -142,7 +142,9 @@ func (r *Request) send(ctx context.Context, creation *authz.Creation) (*corev1.N
 	if err != nil {
 		return nil, err
 	}
-	owned := slices.DeleteFunc(labelled, func(n corev1.Namespace) bool { return r.Policy().Owner(&n.ObjectMeta) != tenant || isRefused(&n.ObjectMeta) })
+	owned := slices.DeleteFunc(labelled, func(n corev1.Namespace) bool {
+		return r.Policy().Owner(&n.ObjectMeta) != tenant || isRefused(&n.ObjectMeta)
+	})
 	if len(owned) >= creation.Max {
 		return nil, r.atMax(creation)
 	}
