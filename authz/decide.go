@@ -35,6 +35,9 @@ type Decision struct {
 	// Until is when one of the caller's memberships ends, so that an open
 	// stream must be judged again. It is zero if none does.
 	Until time.Time
+	// Record says that the request may open a shell, and that the caller's
+	// shells must be recorded.
+	Record bool
 
 	// miss is behind Reason, if no rule gave the request.
 	miss *miss
@@ -68,6 +71,9 @@ func (p *Policy) DecideWithout(id *authn.Identity, req Request, now time.Time, s
 		return skipped || !m.Grant.serves(&req)
 	})
 	d := p.decide(held, &req)
+	if d.Verdict != Deny && req.mayOpenShell() {
+		d = p.withRecording(d, id, &req, now)
+	}
 	for _, m := range held {
 		d.Until = earlierEnd(d.Until, m.Expires)
 	}

@@ -22,6 +22,8 @@ type Explanation struct {
 	Slices []ExplainedSlice `json:"slices,omitempty"`
 	// Watch says where the events of a narrowed watch come from.
 	Watch *ExplainedWatch `json:"watch,omitempty"`
+	// RecordedBy is the member that has an allowed exec or attach recorded.
+	RecordedBy *Located `json:"recordedBy,omitempty"`
 	// NearestMiss is the smallest change that would allow a denied request.
 	NearestMiss *Located `json:"nearestMiss,omitempty"`
 	// Owners are the confined tenants that have a denied request's namespace.
@@ -81,6 +83,10 @@ func (p *Policy) Explain(id *authn.Identity, req Request, now time.Time) Explana
 			}
 		}
 	case Allow:
+		if d.Record && req.RunsCommands() {
+			m := p.recordedBy(id, now)
+			e.RecordedBy = &Located{m.String(), m.Position}
+		}
 		if req.Verb == "watch" && len(d.Slices) > 0 {
 			e.Watch = p.explainWatch(&req, &d)
 		}

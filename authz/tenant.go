@@ -221,6 +221,7 @@ func (c *tenantCompiler) addMembers() {
 			grants[key] = t.newGrant(c.defs.profiles[written.Profile], only, rules[written.Profile])
 			t.grants = append(t.grants, grants[key])
 		}
+		written.Record = written.Record || c.spec.Record
 		t.members = append(t.members, newMember(written, grants[key]))
 	}
 }

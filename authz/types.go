@@ -64,6 +64,9 @@ type TenantSpec struct {
 	// Passthrough sends members upstream under their own names, for clusters
 	// that already have RBAC for each person.
 	Passthrough *Passthrough `yaml:"passthrough"`
+	// Record has the execs and attaches of every member recorded, whichever
+	// tenant they open them in.
+	Record bool `yaml:"record"`
 }
 
 // LabelSelector is Kubernetes' own. Every term must hold.
@@ -134,6 +137,9 @@ type Member struct {
 	Namespaces []string `yaml:"namespaces"`
 	// Expires ends the grant. A date alone means the start of that day, UTC.
 	Expires time.Time `yaml:"expires"`
+	// Record has these callers' execs and attaches recorded, whichever grant
+	// admits them, and refuses them nodes/proxy.
+	Record bool `yaml:"record"`
 }
 
 // Limits bound a tenant's load on one replica. Zero means the default.

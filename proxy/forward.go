@@ -43,6 +43,9 @@ type responder struct {
 
 // forward sends the request to a URL as a grant, and streams the answer back untouched.
 func (r *responder) forward(ctx context.Context, grant *authz.Grant, target *url.URL) error {
+	if r.decision.Record && r.request.opensShell() {
+		return r.forwardRecorded(ctx, grant, target)
+	}
 	return r.forwardUnless(ctx, grant, target, func() error { return nil })
 }
 
@@ -62,15 +65,20 @@ func (r *responder) forwardUnless(ctx context.Context, grant *authz.Grant, targe
 		return err
 	}
 	defer response.Body.Close()
-	code := response.StatusCode
-	switch {
-	case code == http.StatusOK:
+	switch response.StatusCode {
+	case http.StatusOK:
 		if err := objection(); err != nil {
 			return err
 		}
-	case code == http.StatusSwitchingProtocols:
-		return tunnel(ctx, r.w, response)
-	case code == http.StatusForbidden && response.ContentLength > 0 && response.ContentLength <= maxForbiddenBytes:
+	case http.StatusSwitchingProtocols:
+		return tunnel(ctx, r.w, response, unread{})
+	}
+	return r.relayAnswer(response)
+}
+
+func (r *responder) relayAnswer(response *http.Response) error {
+	code := response.StatusCode
+	if code == http.StatusForbidden && response.ContentLength > 0 && response.ContentLength <= maxForbiddenBytes {
 		body, err := io.ReadAll(response.Body)
 		if err != nil {
 			return wire.Unreadable(err)

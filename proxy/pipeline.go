@@ -191,6 +191,9 @@ func (s *requestState) decide(now time.Time) error {
 	if err != nil {
 		return err
 	}
+	if err := refuseUnrecordable(&s.decision, &s.request); err != nil {
+		return err
+	}
 	s.record.Allowed = true
 	s.record.runAs(s.decision.Grant(), &s.sender)
 	return nil

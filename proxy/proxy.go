@@ -22,6 +22,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/config/defaults"
+	"gatehouse.dev/gatehouse/internal/recording"
 	"gatehouse.dev/gatehouse/proxy/internal/checked"
 )
 
@@ -76,6 +77,8 @@ type Settings struct {
 	// ContinueKey authenticates the continue tokens of merged lists. Replicas
 	// that share it can continue each other's lists. The default is random.
 	ContinueKey []byte
+	// Recordings is for the members that the policy records.
+	Recordings Recordings
 }
 
 // Proxy is the pipeline. It answers 503 until Configure has been called and
@@ -92,9 +95,10 @@ type Proxy struct {
 	continueKey []byte
 	hasState    bool
 
-	resources resources
-	checks    checked.Shared
-	streams   *streamSet
+	resources  resources
+	checks     checked.Shared
+	streams    *streamSet
+	recordings recording.Store
 }
 
 // New returns a Proxy that does nothing until Run is called.
@@ -134,6 +138,9 @@ func (p *Proxy) Configure(settings Settings) {
 	settings.BodyBytes = cmp.Or(settings.BodyBytes, defaults.BodyBytes)
 	settings.BodyTimeout = cmp.Or(settings.BodyTimeout, defaults.BodyTimeout)
 	settings.AuthFailuresPerMinute = cmp.Or(settings.AuthFailuresPerMinute, defaults.AuthFailuresPerMinute)
+	recordings := &settings.Recordings
+	recordings.MaxBytes = cmp.Or(recordings.MaxBytes, defaults.RecordingBytes)
+	recordings.DailyBytes = cmp.Or(recordings.DailyBytes, defaults.DailyRecordingBytes(recordings.MaxBytes))
 	if len(settings.ContinueKey) == 0 {
 		settings.ContinueKey = p.continueKey
 	}
@@ -185,6 +192,7 @@ func (p *Proxy) Run(ctx context.Context) error {
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.grants, p.affectedStreams, (*stream).checkGrant) })
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.credentials, p.streams.list, (*stream).checkCredential) })
 	tasks.Go(func() { p.resources.pressure.run(ctx, &p.resources.tenants, p.logger) })
+	tasks.Go(func() { p.recordings.Run(ctx, p.recordingSettings, p.logger) })
 	if err := p.audit.Run(ctx); err != nil {
 		return fmt.Errorf("write the last audit records: %w", err)
 	}

@@ -100,11 +100,14 @@ func (w *response) tellWhy(ended *ending, d *decision) {
 }
 
 func (e *ending) notice(what string) string {
-	notice := "Gatehouse ended this " + what + ": " + e.reason
-	if e.remedy != "" {
-		notice += "; " + e.remedy
+	return "Gatehouse ended this " + what + ": " + e.explanation()
+}
+
+func (e *ending) explanation() string {
+	if e.remedy == "" {
+		return e.reason
 	}
-	return notice
+	return e.reason + "; " + e.remedy
 }
 
 func (e *ending) status() int { return cmp.Or(e.code, http.StatusServiceUnavailable) }

@@ -93,6 +93,8 @@ func (s *stream) judge(current *snapshot, d *authz.Decision, now time.Time) *end
 			ended.cause = merge.ErrSlicesChanged
 		}
 		return ended
+	case s.escapesRecording(d):
+		return &ending{reason: "the caller's shells must now be recorded", code: http.StatusForbidden, remedy: runAgain}
 	case !merge.SameSlices(was.Slices, d.Slices):
 		return grantsChanged()
 	case s.shared != current.Policy.SharesWatch(&s.request.Request, d):

@@ -16,8 +16,20 @@ import (
 // has closed.
 const lingerTimeout = 2 * time.Minute
 
+// relay carries a tunnel's two directions. Each returns when its source ends.
+type relay interface {
+	Up(server io.WriteCloser, client io.Reader)
+	Down(client io.Writer, server io.ReadCloser)
+}
+
+// unread is the relay that looks at nothing. Any error is one side's end.
+type unread struct{}
+
+func (unread) Up(server io.WriteCloser, client io.Reader)  { _, _ = io.Copy(server, client) }
+func (unread) Down(client io.Writer, server io.ReadCloser) { _, _ = io.Copy(client, server) }
+
 // tunnel joins the two connections. It is reached only after a 101.
-func tunnel(ctx context.Context, w *response, answer *http.Response) error {
+func tunnel(ctx context.Context, w *response, answer *http.Response, relay relay) error {
 	server, ok := answer.Body.(io.ReadWriteCloser)
 	if !ok {
 		return wire.Unreadable(errors.New("the transport gave a 101 without a connection"))
@@ -43,21 +55,27 @@ func tunnel(ctx context.Context, w *response, answer *http.Response) error {
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
 	clientDone, serverDone := make(chan error, 1), make(chan error, 1)
 	copies.Go(func() {
-		_, _ = io.Copy(server, io.MultiReader(bytes.NewReader(early), client))
+		relay.Up(server, io.MultiReader(bytes.NewReader(early), client))
 		// Closing a socket with unread input resets it, which would cost a slow
 		// client the output that it has yet to read. So its pings are drained.
 		_, err := io.Copy(io.Discard, client)
 		clientDone <- err
 	})
 	copies.Go(func() {
-		_, err := io.Copy(client, server)
-		serverDone <- err
+		relay.Down(client, server)
+		serverDone <- nil
 	})
 
 	// One side's end is passed on, and the other then gets time to finish.
 	var other chan error
 	select {
 	case <-ctx.Done():
+		// Access ends here. The relay gets a moment to tell the client why.
+		server.Close()
+		select {
+		case <-serverDone:
+		case <-time.After(lastWriteTimeout):
+		}
 		return nil
 	case <-serverDone:
 		other, err = clientDone, closeWrite(client)

@@ -144,6 +144,11 @@ spec:
                         none.
                       nullable: true
                       type: string
+                    record:
+                      description: Has these callers' execs and attaches recorded,
+                        whichever grant admits them, and refuses them nodes/proxy.
+                      nullable: true
+                      type: boolean
                     source:
                       description: The name of a source in the Gateway, or gatehouse.
                       nullable: true
@@ -224,6 +229,11 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              record:
+                description: Has the execs and attaches of every member recorded,
+                  whichever tenant they open them in.
+                nullable: true
+                type: boolean
               selfService:
                 description: Lets members create and delete namespaces. It needs `gatehouse
                   controller`.
@@ -541,6 +551,12 @@ spec:
                                   have none.
                                 nullable: true
                                 type: string
+                              record:
+                                description: Has these callers' execs and attaches
+                                  recorded, whichever grant admits them, and refuses
+                                  them nodes/proxy.
+                                nullable: true
+                                type: boolean
                               source:
                                 description: The name of a source in the Gateway,
                                   or gatehouse.
@@ -624,6 +640,11 @@ spec:
                               type: string
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        record:
+                          description: Has the execs and attaches of every member
+                            recorded, whichever tenant they open them in.
+                          nullable: true
+                          type: boolean
                         selfService:
                           description: Lets members create and delete namespaces.
                             It needs `gatehouse controller`.

@@ -43,6 +43,9 @@ func printExplanation(out io.Writer, e authz.Explanation) error {
 		}
 		line("upstream", "user %s, groups %s", g.Upstream.User, cmp.Or(strings.Join(g.Upstream.Groups, ", "), "none"))
 	}
+	if e.RecordedBy != nil {
+		line("recorded", "as the member %s", e.RecordedBy)
+	}
 	if len(e.Slices) > 0 || e.NearestMiss != nil || len(e.Owners) > 0 {
 		text.WriteString("\n")
 	}

@@ -45,6 +45,8 @@ type GatewaySpec struct {
 	State State `yaml:"state"`
 	// Audit is where audit records go.
 	Audit Audit `yaml:"audit"`
+	// Recordings is where the execs and attaches of recorded members go.
+	Recordings Recordings `yaml:"recordings"`
 	// Sources are the ways in which callers prove who they are.
 	Sources []Source `yaml:"sources"`
 	// Guards turns on optional built-in guards by name, or with ["*"] all of

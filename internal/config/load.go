@@ -133,9 +133,11 @@ func decodeOnto[T any](list []T, doc document.Document, problems *document.Probl
 	return append(list, value)
 }
 
-// CheckSources refuses a tenant's members whose source the Gateway lacks.
+// CheckSources refuses a tenant that needs what the Gateway lacks: a source, or
+// a place for recordings.
 func (s GatewaySpec) CheckSources(tenant *authz.Tenant) (problems document.Problems) {
 	names := s.SourceNames()
+	s.Recordings.checkTenant(tenant, &problems)
 	for _, member := range tenant.Spec.Members {
 		if member.Source != "" && !slices.Contains(names, member.Source) {
 			problems.Addf(member.Position.At("source"), "the Gateway has no source named %q; %s", member.Source, document.Suggest(member.Source, names))

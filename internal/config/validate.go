@@ -57,6 +57,7 @@ func (g *Gateway) complete() document.Problems {
 		s.Audit.Path = ""
 	}
 	c.path(s.Position.At("audit"), &s.Audit.Path)
+	c.recordings(&s.Recordings)
 
 	if s.StreamGrace == nil {
 		s.StreamGrace = new(time.Hour)

@@ -103,6 +103,10 @@ func (s *server) putInForce(spec config.GatewaySpec, policy *authz.Policy, assem
 			BodyBytes:             spec.Limits.BodyBytes,
 			BodyTimeout:           spec.Limits.BodyTimeout,
 			AuthFailuresPerMinute: spec.Limits.AuthFailuresPerMinute,
+			Recordings: proxy.Recordings{
+				Dir: spec.Recordings.Dir, Retention: spec.Recordings.Retention, Input: spec.Recordings.Input,
+				MaxBytes: spec.Recordings.MaxBytes, DailyBytes: spec.Recordings.DailyBytes,
+			},
 		}
 	})
 	for _, waiter := range []chan struct{}{s.reconfigured, s.policies.wanted} {

@@ -52,6 +52,7 @@ func gatewaySettings() []setting {
 		{"Gateway.state.namespace", "dir: state", "namespace: keys", secretsIn, "first= second=;", "first=keys second=;"},
 		{"Gateway.state.kubeconfig", "dir: state", "namespace: keys, kubeconfig: elsewhere.kubeconfig", secretsIn, "first= second=;", "first= second=keys;"},
 		{"Gateway.audit.path", "first.log", "second.log", auditedIn, "false", "true"},
+		{"Gateway.recordings.retention", "  streamGrace:", "  recordings: {dir: casts, retention: 1h}\n  streamGrace:", oldRecording, "kept", "deleted"},
 		{"Gateway.guards", "  streamGrace:", "  guards: [no-such-guard]\n  streamGrace:", withCluster("alpha"), "it loads", `no guard "no-such-guard"`},
 		{"Gateway.credentials.tokenLifetime", "tokenLifetime: 2h", "tokenLifetime: 5h", tokenLifetime, "2h0m", "5h0m"},
 		{"Gateway.credentials.enrollmentLifetime", "enrollmentLifetime: 3h", "enrollmentLifetime: 7h", enrollmentLifetime, "3h0m", "7h0m"},
@@ -146,8 +147,9 @@ func settings() []setting {
 // exemptions gives the reason for each key that has no row.
 func exemptions() map[string]string {
 	const (
-		words = "only people and other tools read it"
-		acme  = "it needs an ACME CA, which test/e2e/acme_test.go has"
+		words  = "only people and other tools read it"
+		acme   = "it needs an ACME CA, which test/e2e/acme_test.go has"
+		shells = "it needs a real exec, which test/e2e/recording_test.go has"
 	)
 	reasons := map[string]string{
 		"Gateway.listen":          "every end-to-end test reaches its server at the address that it wrote there",
@@ -171,6 +173,10 @@ func exemptions() map[string]string {
 			}
 		}
 	}
+	for _, key := range []string{"dir", "input", "maxBytes", "dailyBytes"} {
+		reasons["Gateway.recordings."+key] = shells
+	}
+	reasons["Tenant.record"], reasons["Tenant.members.record"] = shells, shells
 	for _, kind := range []string{"Gateway", "Tenant", "TenantSet", "TenantSet.templates", "Profile", "Guard"} {
 		reasons[kind+".metadata.labels"], reasons[kind+".metadata.annotations"] = words, words
 	}

@@ -16,6 +16,7 @@ tls: {names: [other.example.com, 192.0.2.7], certManager: {enabled: true, issuer
 upstream: {clientCertificate: {enabled: true, issuerRef: {name: cluster}}, sharedWatches: {enabled: true}}
 monitoring: {labels: {release: prometheus}, serviceMonitor: {enabled: true}}
 networkPolicy: {metricsFrom: []}
+recordings: {volume: {persistentVolumeClaim: {claimName: shells}}, retention: 720h, input: true, maxBytes: 1073741824}
 profiles: {reader: {rules: [{apiGroups: [""], resources: [pods], verbs: [get], labels: {app: "${app}"}}]}}
 guards: {no-services: {rules: [{apiGroups: [""], resources: [services], deny: "no {{ services }}:\n---\nat all"}]}}
 `
@@ -45,6 +46,8 @@ func TestChartOptionsReachTheirObjects(t *testing.T) {
 		{"deployment.yaml", "{.spec.replicas} {..secretName} {..secret.name}", "2 gatehouse-tls gatehouse-upstream"},
 		{"service.yaml", `{.spec.sessionAffinity}{.metadata.labels.app\.kubernetes\.io/component} {..ports[*].name};`, "ClientIP https;metrics admin;"},
 		{"configmap.yaml", `{.data.gatehouse\.yaml}`, "kubeconfig: upstream.kubeconfig\n    sharedWatches:\n      clusterRole: \"view\""},
+		{"deployment.yaml", `{..volumes[?(@.name=="recordings")]..claimName} {..volumeMounts[?(@.name=="recordings")].mountPath}`, "shells /var/lib/gatehouse/recordings"},
+		{"configmap.yaml", `{.data.gatehouse\.yaml}`, "dir: /var/lib/gatehouse/recordings\n    retention: \"720h\"\n    input: true\n    maxBytes: 1073741824\n"},
 		{"networkpolicy.yaml", "{.spec.ingress[*].ports[*].port}", "8443"},
 		{"poddisruptionbudget.yaml", "{.spec.maxUnavailable}", "1"},
 		{"monitoring.yaml", `{.metadata.labels.release} {..matchLabels.app\.kubernetes\.io/component} {..port} {..serverName};`,
@@ -109,6 +112,7 @@ func TestChartRefusesMistakesAndNamesThem(t *testing.T) {
 		"tls: {secretName: a, acme: {agreeToTerms: true}}":                   "keep one of them",
 		"upstream: {clientCertificate: {enabled: true}}":                     "set its secretName or its issuerRef",
 		"upstream: {sharedWatches: {enabled: true, clusterRole: ''}}":        "clusterRole",
+		"tenants: {a: {namespaces: [a], record: true}}":                      "set recordings.volume",
 		"monitoring: {serviceMonitor: {enabled: true}}":                      "monitoring.serviceMonitor.ca",
 		"tenants: {a: {namespaces: [a], members: [{source: s, user: 007}]}}": "user",
 		"tenants: {a: {namespaces: [a], members: [{source: s, expire: x}]}}": "expire",

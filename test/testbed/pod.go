@@ -130,7 +130,8 @@ func (p *Pod) follow(ctx context.Context, w io.Writer, offset int, last <-chan s
 type container struct{ pod *Pod }
 
 func (c container) ExecInContainer(ctx context.Context, _, _, _ string, args []string, in io.Reader, stdout, stderr io.WriteCloser,
-	_ bool, _ <-chan remotecommand.TerminalSize, _ time.Duration) error {
+	_ bool, sizes <-chan remotecommand.TerminalSize, _ time.Duration) error {
+	ignoreSizes(sizes)
 	if len(args) == 0 {
 		return errors.New("no command")
 	}
@@ -160,7 +161,8 @@ func (c container) ExecInContainer(ctx context.Context, _, _, _ string, args []s
 }
 
 func (c container) AttachContainer(ctx context.Context, _, _, _ string, in io.Reader, stdout, _ io.WriteCloser,
-	_ bool, _ <-chan remotecommand.TerminalSize) error {
+	_ bool, sizes <-chan remotecommand.TerminalSize) error {
+	ignoreSizes(sizes)
 	earlier, _ := c.pod.logFrom(0)
 	inputEnded := make(chan struct{})
 	if in != nil {
@@ -174,6 +176,17 @@ func (c container) AttachContainer(ctx context.Context, _, _, _ string, in io.Re
 		out = stdout
 	}
 	return c.pod.follow(ctx, out, len(earlier), inputEnded)
+}
+
+// ignoreSizes keeps a terminal's resizes from blocking the input behind them.
+func ignoreSizes(sizes <-chan remotecommand.TerminalSize) {
+	if sizes == nil {
+		return
+	}
+	go func() {
+		for range sizes {
+		}
+	}()
 }
 
 func (container) PortForward(_ context.Context, _, _ string, port int32, stream io.ReadWriteCloser) error {

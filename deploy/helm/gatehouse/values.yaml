@@ -83,6 +83,17 @@ state:
   # namespace. Gatehouse can read every Secret there.
   namespace: ""
 
+# Recorded shells, for the tenants and members with `record: true`.
+recordings:
+  # A volume's source, which turns recording on. The replicas share it, so a claim
+  # must be ReadWriteMany: {persistentVolumeClaim: {claimName: gatehouse-recordings}}
+  volume: {}
+  # The Gateway's keys of the same names. Null leaves each at its default.
+  retention: null
+  input: null
+  maxBytes: null
+  dailyBytes: null
+
 replicas: 2
 
 shutdown:

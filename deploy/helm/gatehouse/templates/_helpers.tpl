@@ -99,6 +99,37 @@ sharedWatches:
 {{- end }}
 {{- end -}}
 
+{{/* The source of the volume for recordings, if there is one. */}}
+{{- define "gatehouse.recordingsVolume" -}}
+{{- with (.Values.recordings | default dict).volume }}{{ toYaml . }}{{ end -}}
+{{- end -}}
+
+{{- define "gatehouse.recordings" -}}
+{{- $recordings := .Values.recordings | default dict -}}
+{{- if $recordings.volume -}}
+dir: /var/lib/gatehouse/recordings
+{{- with $recordings.retention }}
+retention: {{ quote . }}
+{{- end }}
+{{- if $recordings.input }}
+input: true
+{{- end }}
+{{- range $key := list "maxBytes" "dailyBytes" }}
+{{- with get $recordings $key }}
+{{ $key }}: {{ int64 . }}
+{{- end }}
+{{- end }}
+{{- else -}}
+{{- range $name, $tenant := .Values.tenants -}}
+{{- range append ($tenant.members | default list) $tenant -}}
+{{- if .record -}}
+{{- fail (printf "the tenant %s has record: true; set recordings.volume" $name) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{/* The other keys of the Gateway that a running Gatehouse does not reload. */}}
 {{- define "gatehouse.fixedSpec" -}}
 listen: ":8443"
@@ -152,6 +183,10 @@ spec:
     {{- else }}
     serviceAccount: {{ .Release.Namespace }}/{{ $name }}
     {{- end }}
+  {{- with include "gatehouse.recordings" . }}
+  recordings:
+    {{- . | nindent 4 }}
+  {{- end }}
   shutdownDelay: {{ int .Values.shutdown.delaySeconds }}s
   shutdownTimeout: {{ int .Values.shutdown.timeoutSeconds }}s
   {{- with .Values.gateway }}

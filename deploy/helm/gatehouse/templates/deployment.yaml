@@ -65,6 +65,9 @@ spec:
             {{- if $upstreamSecret }}
             - {name: upstream, mountPath: /run/gatehouse/upstream, readOnly: true}
             {{- end }}
+            {{- if include "gatehouse.recordingsVolume" . }}
+            - {name: recordings, mountPath: /var/lib/gatehouse/recordings}
+            {{- end }}
             {{- range $i, $secret := .Values.secrets }}
             - {name: secret-{{ $i }}, mountPath: /run/gatehouse/secrets/{{ $secret }}, readOnly: true}
             {{- end }}
@@ -82,6 +85,10 @@ spec:
             sources:
               - secret: {name: {{ quote $upstreamSecret }}}
               - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: cluster-ca.crt}]}
+        {{- end }}
+        {{- with include "gatehouse.recordingsVolume" . }}
+        - name: recordings
+          {{- . | nindent 10 }}
         {{- end }}
         {{- range $i, $secret := .Values.secrets }}
         - name: secret-{{ $i }}
