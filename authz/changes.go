@@ -56,17 +56,29 @@ func (p *Policy) sameRole(other *Policy, name string) bool {
 }
 
 // None reports whether the two policies decide every request alike.
-func (c Changes) None() bool { return !c.everyone && len(c.tenants) == 0 }
+func (c Changes) None() bool {
+	if c.everyone || len(c.tenants) > 0 {
+		return false
+	}
+	return c.after == nil || maps.EqualFunc(c.before.approvals, c.after.approvals, sameApprovals)
+}
 
 // Tenants returns the names of the tenants that were added, removed or changed,
 // in order. After a change to what all tenants share, that is all of them.
 func (c Changes) Tenants() []string { return slices.Clone(c.tenants) }
 
 // Affect reports whether a request of id's could be decided differently: that
-// is, whether id is or was a member of a tenant that has changed.
+// is, whether its approvals have changed, or it is or was a member of a tenant
+// that has.
 func (c Changes) Affect(id *authn.Identity) bool {
-	if len(c.tenants) == 0 || c.everyone {
+	if c.everyone || c.after == nil {
 		return c.everyone
+	}
+	if who := (holder{id.Source, id.User}); !sameApprovals(c.before.approvals[who], c.after.approvals[who]) {
+		return true
+	}
+	if len(c.tenants) == 0 {
+		return false
 	}
 	affected := false
 	visit := func(m *member) { affected = affected || c.tenants.has(m.grant.Tenant()) }

@@ -141,10 +141,14 @@ func (p *Policy) index(tenants []*tenant) {
 	p.resolved = tenants
 	p.tenants = slices.SortedFunc(slices.Values(tenants), func(a, b *tenant) int { return cmp.Compare(a.name, b.name) })
 	p.grants, p.members, p.plainMembers = nil, memberIndex{}, memberIndex{}
+	p.offers, p.approverSources = map[string][]*member{}, map[string]bool{}
 	for _, t := range tenants {
 		p.grants = append(p.grants, t.grants...)
 		for _, m := range t.members {
 			p.members.add(m)
+			if m.OnRequest != nil {
+				p.addOffer(m)
+			}
 			p.plainMembers.add(m.plain)
 		}
 	}

@@ -26,6 +26,8 @@ type Explanation struct {
 	RecordedBy *Located `json:"recordedBy,omitempty"`
 	// NearestMiss is the smallest change that would allow a denied request.
 	NearestMiss *Located `json:"nearestMiss,omitempty"`
+	// OnRequest are the members that would allow a denied request once approved.
+	OnRequest []ExplainedOffer `json:"onRequest,omitempty"`
 	// Owners are the confined tenants that have a denied request's namespace.
 	Owners []Located `json:"namespaceOwners,omitempty"`
 }
@@ -76,6 +78,9 @@ func (p *Policy) Explain(id *authn.Identity, req Request, now time.Time) Explana
 		if d.miss != nil {
 			e.NearestMiss = &Located{d.miss.reason(describeGivenGroups(id)), d.miss.position}
 			e.Reason = Denial(id, req, e.NearestMiss.Text)
+			for _, o := range d.miss.offers {
+				e.OnRequest = append(e.OnRequest, o.explain())
+			}
 		}
 		for _, t := range p.tenants {
 			if t.namespaces.has(req.Namespace) {

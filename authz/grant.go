@@ -104,6 +104,8 @@ type Membership struct {
 	Grant *Grant
 	// Expires is zero if the membership does not end.
 	Expires time.Time
+	// Approval is the ID of the approval that it rests on, if it is on request.
+	Approval string
 
 	member *member
 }

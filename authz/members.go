@@ -15,11 +15,16 @@ type member struct {
 	grant *Grant
 	// plain is the member's plain form, and original the member of which this is that.
 	plain, original *member
+	// offerKey is set if the member is on request.
+	offerKey string
 }
 
 func newMember(written Member, g *Grant) *member {
 	m := &member{Member: written, grant: g}
 	m.plain = plainMember(m)
+	if m.OnRequest != nil {
+		m.offerKey = offerKeyOf(m)
+	}
 	return m
 }
 
@@ -125,10 +130,10 @@ func (index memberIndex) each(id *authn.Identity, visit func(*member)) {
 func (p *Policy) Memberships(id *authn.Identity, now time.Time) []Membership {
 	var held []Membership
 	p.members.each(id, func(m *member) {
-		if expired(m.Expires, now) || p.nameRefusal(m.grant, id.User) != "" {
-			return
+		membership, holds := p.membership(m, id, now)
+		if holds && p.nameRefusal(m.grant, id.User) == "" {
+			held = append(held, membership)
 		}
-		held = append(held, Membership{Grant: m.grant, Expires: m.Expires, member: m})
 	})
 	// Of several members that lead to one grant, the longest-lived counts.
 	slices.SortFunc(held, func(a, b Membership) int {

@@ -18,6 +18,8 @@ type miss struct {
 	position     Position
 	// closeness ranks misses: the higher, the less would have to change.
 	closeness int
+	// offers are the members that an approval would open.
+	offers []Offer
 }
 
 const (
@@ -40,6 +42,9 @@ func (m miss) reason(groups string) string {
 func (p *Policy) nearestMiss(id *authn.Identity, held []Membership, req Request, now time.Time) miss {
 	if req.Verb == "" {
 		return miss{text: "Kubernetes has no verb for the method; use GET, POST, PUT, PATCH or DELETE"}
+	}
+	if m := p.requestMiss(id, req, now); m != nil {
+		return *m
 	}
 	if m := p.missedMember(id, req, now); m != nil {
 		return *m

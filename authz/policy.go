@@ -36,6 +36,11 @@ type Policy struct {
 	members memberIndex
 	// plainMembers finds the members whose names only look like a caller's.
 	plainMembers memberIndex
+	// offers are the members that are on request, by key, and approvals what opens them.
+	offers    map[string][]*member
+	approvals map[holder][]Approval
+	// approverSources has the sources of those members' approvers.
+	approverSources map[string]bool
 	// roleNames are the ClusterRoles that the policy depends on. roles has those
 	// that exist, and is nil until WithRoles has said which do.
 	roleNames set
@@ -80,8 +85,10 @@ func (p *Policy) Namespaces() []string {
 	return newSet(namespaces)
 }
 
-// HasSource reports whether any member is from a source.
-func (p *Policy) HasSource(name string) bool { return p.members[name] != nil }
+// HasSource reports whether any member or approver is from a source.
+func (p *Policy) HasSource(name string) bool {
+	return p.members[name] != nil || p.approverSources[name]
+}
 
 // Holding is what one tenant has. The caller must not change it.
 type Holding struct {

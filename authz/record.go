@@ -23,7 +23,7 @@ func (p *Policy) Records(id *authn.Identity, now time.Time) bool {
 // be the one that admits a request, or a second grant would be a way out.
 func (p *Policy) recordedBy(id *authn.Identity, now time.Time) (found *member) {
 	p.members.each(id, func(m *member) {
-		if found == nil && m.Record && !expired(m.Expires, now) {
+		if _, holds := p.membership(m, id, now); holds && m.Record && found == nil {
 			found = m
 		}
 	})

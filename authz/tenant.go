@@ -215,6 +215,9 @@ func (c *tenantCompiler) addMembers() {
 	}
 	t.named = newSet(t.named)
 	for _, written := range valid {
+		if written.OnRequest != nil {
+			written.OnRequest.check(&c.problems)
+		}
 		only := c.memberNamespaces(&written)
 		key := grantKey{written.Profile, strings.Join(only, " ")}
 		if grants[key] == nil {

@@ -137,6 +137,8 @@ type Member struct {
 	Namespaces []string `yaml:"namespaces"`
 	// Expires ends the grant. A date alone means the start of that day, UTC.
 	Expires time.Time `yaml:"expires"`
+	// OnRequest makes the member grant nothing until a request for it is approved.
+	OnRequest *OnRequest `yaml:"onRequest"`
 	// Record has these callers' execs and attaches recorded, whichever grant
 	// admits them, and refuses them nodes/proxy.
 	Record bool `yaml:"record"`

@@ -29,23 +29,20 @@ const (
 )
 
 // Views returns the digests of what decides callers' slices at a time, and when
-// the next member expires, if any will. The digests are never zero, and are the
-// same in every process that has the same documents and roles.
+// the next member or approval ends, if any will. The digests are never zero, and are the
+// same in every process that has the same documents, roles and approvals.
 func (p *Policy) Views(now time.Time) (digests map[string]uint64, until time.Time) {
 	parts := viewParts{}
 	for _, t := range p.tenants {
 		for _, m := range t.members {
-			if expired(m.Expires, now) {
+			if expired(m.Expires, now) || m.OnRequest != nil {
 				continue
 			}
 			until = earlierEnd(until, m.Expires)
-			part := m.String() + " " + m.grant.viewDigest().String()
-			parts.add(acrossKey+m.subject(), part)
-			if p.selective(m.grant) {
-				parts.add(withinKey+m.subject(), part)
-			}
+			p.addView(parts, m.subject(), m)
 		}
 	}
+	until = earlierEnd(until, p.addApprovedViews(parts, now))
 	for name, role := range p.roles {
 		for _, r := range role.rules {
 			parts.addRoleRule(roleKey+name+"/", r)
@@ -63,6 +60,14 @@ func (p *Policy) Views(now time.Time) (digests map[string]uint64, until time.Tim
 		digests[key] = max(binary.BigEndian.Uint64(sum[:]), 1)
 	}
 	return digests, until
+}
+
+func (p *Policy) addView(parts viewParts, subject string, m *member) {
+	part := m.String() + " " + m.grant.viewDigest().String()
+	parts.add(acrossKey+subject, part)
+	if p.selective(m.grant) {
+		parts.add(withinKey+subject, part)
+	}
 }
 
 // ViewKeys returns the keys in Views that decide id's slices for a list or

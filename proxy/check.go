@@ -20,7 +20,7 @@ func (r *responder) check(ctx context.Context) error {
 		err = r.forwardAdmitted(ctx, request)
 	}
 	if err != nil {
-		r.w.fail(ctx, err) // here, so that an error stays counted while a slow client reads it
+		r.w.fail(ctx, r.withRequestHint(err)) // here, so that an error stays counted while a slow client reads it
 	}
 	return nil
 }

@@ -189,12 +189,13 @@ func (s *requestState) decide(now time.Time) error {
 		return s.startOver(time.Now())
 	}
 	if err != nil {
-		return err
+		return decider.withRequestWarning(err)
 	}
 	if err := refuseUnrecordable(&s.decision, &s.request); err != nil {
 		return err
 	}
 	s.record.Allowed = true
+	s.record.noteApprovals(&s.decision.Decision)
 	s.record.runAs(s.decision.Grant(), &s.sender)
 	return nil
 }
@@ -224,7 +225,7 @@ func (s *requestState) startOver(now time.Time) error {
 func (s *requestState) openStream() {
 	s.stream = &stream{
 		proxy: s.proxy, request: &s.request, caller: s.caller, decision: &s.decision,
-		sender: &s.sender, client: s.response.ResponseWriter,
+		sender: &s.sender, client: s.response.ResponseWriter, approvals: s.record.approvals,
 	}
 	s.ctx = s.stream.open(s.ctx, s.snapshot, s.epoch)
 	s.response.isStream = true
@@ -248,6 +249,7 @@ func (s *requestState) responder() *responder {
 
 func (s *requestState) finish(panicked bool) {
 	if s.stream != nil {
+		s.record.annotateApprovals(s.stream.notedApprovals())
 		if ended := s.stream.close(); ended != nil {
 			s.record.Annotate("gatehouse.dev/stream-ended", truncate(ended.reason))
 			s.response.tellWhy(ended, &s.decision)

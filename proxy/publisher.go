@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config/defaults"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/ration"
@@ -33,6 +34,8 @@ type publisher struct {
 	current atomic.Pointer[snapshot]
 	// mu keeps a snapshot made from older inputs from replacing a newer one.
 	mu sync.Mutex
+	// approvals are the latest that SetApprovals was given.
+	approvals []authz.Approval
 	// needsNamespaces is closed by the first policy that does.
 	needsNamespaces chan struct{}
 	needNamespaces  func()
@@ -117,7 +120,7 @@ func (p *publisher) join(settings Settings) *snapshot {
 	}
 	// After a reload, tenants keep their listed namespaces while the others are read.
 	if roles != nil && (!lacksNamespaces || previous.complete) {
-		next.Policy = settings.Policy.WithNamespaces(namespaces).WithRoles(roles)
+		next.Policy = settings.Policy.WithNamespaces(namespaces).WithRoles(roles).WithApprovals(p.approvals)
 		next.complete = true
 	}
 	return next

@@ -41,6 +41,8 @@ type recorder struct {
 	account *account
 	// answerQuota pays for the record of an answer that is no tenant's.
 	answerQuota *audit.Quota
+	// approvals are the IDs of those that the request is made under.
+	approvals []string
 }
 
 // describe records what is asked for, as far as it could be parsed.

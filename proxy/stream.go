@@ -38,6 +38,8 @@ type stream struct {
 	// They are nil until its object has been judged, and for a narrowed watch.
 	grant  *authz.Grant
 	option *authz.Option
+	// approvals are the IDs of all that the stream has been open under.
+	approvals []string
 	// ruleGone wakes the goroutine that follows the object, if there is one.
 	ruleGone chan struct{}
 	timer    *time.Timer

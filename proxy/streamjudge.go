@@ -55,6 +55,7 @@ func (s *stream) checkGrant() {
 			s.end(ended)
 			return
 		}
+		s.noteApprovals(&d)
 		s.schedule(current, d.Until)
 		// Of two judgements at once, the one by the older snapshot must not
 		// have the last word on the timer.

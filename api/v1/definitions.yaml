@@ -139,6 +139,56 @@ spec:
                         An entry may end in *, as in payments-pr-*.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+                    onRequest:
+                      description: Makes the member grant nothing until a request
+                        for it is approved.
+                      nullable: true
+                      properties:
+                        approvers:
+                          description: The callers who may approve, deny and end a
+                            request.
+                          items:
+                            nullable: true
+                            properties:
+                              claims:
+                                description: Match tokens in which each claim has,
+                                  or contains, the value.
+                                nullable: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              everyone:
+                                description: Matches every caller that the source
+                                  verifies.
+                                nullable: true
+                                type: boolean
+                              group:
+                                description: Matches the members of one group of the
+                                  source.
+                                nullable: true
+                                type: string
+                              source:
+                                description: The name of a source in the Gateway,
+                                  or gatehouse.
+                                nullable: true
+                                type: string
+                              user:
+                                description: Matches one user of the source.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
+                          type: array
+                        maxDuration:
+                          description: The longest time that can be asked for.
+                          nullable: true
+                          type: string
+                        selfApprove:
+                          description: Lets the requester approve too.
+                          nullable: true
+                          type: boolean
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     profile:
                       description: What the member may do. Passthrough members have
                         none.
@@ -545,6 +595,57 @@ spec:
                                 description: Limits the member to some of the tenant's
                                   namespaces. An entry may end in *, as in payments-pr-*.
                                 nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              onRequest:
+                                description: Makes the member grant nothing until
+                                  a request for it is approved.
+                                nullable: true
+                                properties:
+                                  approvers:
+                                    description: The callers who may approve, deny
+                                      and end a request.
+                                    items:
+                                      nullable: true
+                                      properties:
+                                        claims:
+                                          description: Match tokens in which each
+                                            claim has, or contains, the value.
+                                          nullable: true
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        everyone:
+                                          description: Matches every caller that the
+                                            source verifies.
+                                          nullable: true
+                                          type: boolean
+                                        group:
+                                          description: Matches the members of one
+                                            group of the source.
+                                          nullable: true
+                                          type: string
+                                        source:
+                                          description: The name of a source in the
+                                            Gateway, or gatehouse.
+                                          nullable: true
+                                          type: string
+                                        user:
+                                          description: Matches one user of the source.
+                                          nullable: true
+                                          type: string
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    nullable: true
+                                    type: array
+                                  maxDuration:
+                                    description: The longest time that can be asked
+                                      for.
+                                    nullable: true
+                                    type: string
+                                  selfApprove:
+                                    description: Lets the requester approve too.
+                                    nullable: true
+                                    type: boolean
+                                type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               profile:
                                 description: What the member may do. Passthrough members

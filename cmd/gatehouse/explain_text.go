@@ -67,6 +67,10 @@ func printExplanation(out io.Writer, e authz.Explanation) error {
 	if e.NearestMiss != nil {
 		line("nearest miss", "%s", e.NearestMiss)
 	}
+	for _, o := range e.OnRequest {
+		line("on request", "member %s of tenant %s, for up to %s", o.Member, o.Tenant, o.MaxDuration)
+		line("approved by", "%s", strings.Join(o.Approvers, "; "))
+	}
 	for _, owner := range e.Owners {
 		line("namespace of", "tenant %s", owner)
 	}

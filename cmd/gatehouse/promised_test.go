@@ -41,7 +41,8 @@ func TestListOfPromisedNamesIsCurrent(t *testing.T) {
 	for _, builtin := range authz.Builtins() {
 		present = append(present, "builtin "+builtin.Kind+" "+builtin.Name)
 	}
-	for _, route := range []string{protocol.WellKnownPath, protocol.TokenPath, protocol.EnrollPath, protocol.RenewPath, protocol.KeysPath, protocol.WhoAmIPath} {
+	for _, route := range []string{protocol.WellKnownPath, protocol.TokenPath, protocol.EnrollPath, protocol.RenewPath, protocol.KeysPath, protocol.WhoAmIPath,
+		protocol.AccessPath, protocol.AccessRequestPath, protocol.AccessApprovePath, protocol.AccessDenyPath, protocol.AccessEndPath} {
 		present = append(present, "route "+route)
 	}
 	all := slices.Clone(present)

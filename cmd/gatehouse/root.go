@@ -29,7 +29,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newLoginCommand(), newLogoutCommand(), newCredentialCommand(), newEnrollCommand(), newInviteCommand())
 	root.AddCommand(newInitCommand(), newServeCommand(), newCheckCommand(), newManifestsCommand(), newApplyCommand(), newControllerCommand())
 	root.AddCommand(newExplainCommand(), newProfileCommand(), newCACommand(), newStateCommand(), newVersionCommand())
-	root.AddCommand(newRecordingCommand())
+	root.AddCommand(newAccessCommand(), newWhoAmICommand(), newRecordingCommand())
 	for _, cmd := range root.Commands() {
 		pointToHelp(cmd)
 	}

@@ -47,6 +47,8 @@ type GatewaySpec struct {
 	Audit Audit `yaml:"audit"`
 	// Recordings is where the execs and attaches of recorded members go.
 	Recordings Recordings `yaml:"recordings"`
+	// AccessRequests is how requests for the members with onRequest are handled.
+	AccessRequests AccessRequests `yaml:"accessRequests"`
 	// Sources are the ways in which callers prove who they are.
 	Sources []Source `yaml:"sources"`
 	// Guards turns on optional built-in guards by name, or with ["*"] all of

@@ -139,6 +139,7 @@ func (s GatewaySpec) CheckSources(tenant *authz.Tenant) (problems document.Probl
 	names := s.SourceNames()
 	s.Recordings.checkTenant(tenant, &problems)
 	for _, member := range tenant.Spec.Members {
+		checkApprovers(member, names, &problems)
 		if member.Source != "" && !slices.Contains(names, member.Source) {
 			problems.Addf(member.Position.At("source"), "the Gateway has no source named %q; %s", member.Source, document.Suggest(member.Source, names))
 		}

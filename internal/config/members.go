@@ -32,6 +32,7 @@ func (c *Config) unmatchedMembers() []string {
 	var warnings []string
 	for _, tenant := range c.Documents.Tenants {
 		for _, member := range tenant.Spec.Members {
+			warnings = append(warnings, c.Gateway.Spec.unmatchedApprovers(member)...)
 			if why := c.Gateway.Spec.neverGives(member); why != "" {
 				warnings = append(warnings, document.Problem{Position: member.Position, Message: "the member matches nobody: " + why}.Error())
 			}

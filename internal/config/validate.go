@@ -58,6 +58,7 @@ func (g *Gateway) complete() document.Problems {
 	}
 	c.path(s.Position.At("audit"), &s.Audit.Path)
 	c.recordings(&s.Recordings)
+	c.accessRequests(&s.AccessRequests)
 
 	if s.StreamGrace == nil {
 		s.StreamGrace = new(time.Hour)

@@ -88,6 +88,10 @@ type WhoAmI struct {
 	Groups  []string  `json:"groups,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
 	Grants  []Grant   `json:"grants"`
+	// OnRequest is what the caller can ask for.
+	OnRequest []Offer `json:"onRequest,omitempty"`
+	// Recorded says that the caller's execs and attaches are.
+	Recorded bool `json:"recorded,omitempty"`
 }
 
 // Grant is a caller's membership of one tenant.
@@ -96,4 +100,6 @@ type Grant struct {
 	Profile    string    `json:"profile,omitempty"`
 	Namespaces []string  `json:"namespaces"`
 	Expires    time.Time `json:"expires,omitzero"`
+	// Approval is the ID of the request that it rests on, if any.
+	Approval string `json:"approval,omitempty"`
 }

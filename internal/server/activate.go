@@ -7,6 +7,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/live"
+	"gatehouse.dev/gatehouse/internal/server/access"
 	"gatehouse.dev/gatehouse/internal/server/sources"
 	"gatehouse.dev/gatehouse/proxy"
 )
@@ -39,6 +40,9 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 	if named := sources.Files(spec); !slices.Equal(named, s.named) {
 		s.named = named
 		s.loaded = r.with(named).digest
+	}
+	if err := access.CheckWebhook(spec.AccessRequests.Webhook); err != nil {
+		return err
 	}
 	set, err := s.sources.Prepare(spec)
 	if err != nil {

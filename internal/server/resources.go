@@ -137,4 +137,5 @@ func (s *server) serveBy(policy *authz.Policy, origin string, change func(*proxy
 		change(settings)
 		settings.Policy = policy
 	})
+	s.desk.Recheck()
 }

@@ -32,7 +32,7 @@ func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
 	parts, stopParts := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopParts()
 	group, parts := errgroup.WithContext(parts)
-	for _, run := range []func(context.Context) error{s.certificate.Run, s.sources.Run, s.answerRotations, s.shareContinueKey, s.recordChanges} {
+	for _, run := range []func(context.Context) error{s.certificate.Run, s.runSources, s.desk.Run, s.answerRotations, s.shareContinueKey, s.recordChanges} {
 		group.Go(func() error { return s.onceStateIsKnown(parts, run) })
 	}
 	for _, run := range []func(context.Context) error{s.watchState, s.proxy.Run} {

@@ -14,6 +14,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube/transport"
+	"gatehouse.dev/gatehouse/internal/server/access"
 	"gatehouse.dev/gatehouse/internal/server/endpoints"
 	"gatehouse.dev/gatehouse/internal/server/serving"
 	"gatehouse.dev/gatehouse/internal/server/sources"
@@ -44,6 +45,7 @@ type server struct {
 	certificate    certs.Source
 	sources        *sources.Manager
 	endpoints      *endpoints.Handler
+	desk           *access.Desk
 	proxy          *proxy.Proxy
 	auditFile      *audit.File
 	auditLog       *audit.Log
@@ -103,7 +105,10 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 	}
 	s.sources = sources.New(sources.Options{
 		Store: s.store, Kube: s.backend.client, Logger: s.Logger, Metrics: s.metrics.registry,
-		Changed: func() { s.proxy.Recheck() },
+		Changed: func() {
+			s.proxy.Recheck()
+			s.desk.Recheck()
+		},
 	})
 	s.certificate, err = serving.Open(ctx, spec, s.store, s.sources.Authority().Keys(), s.sideListener, s.Logger)
 	if err != nil {
@@ -125,7 +130,11 @@ func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
 	s.proxy, err = proxy.New(proxy.Options{
 		Transport: s.backend.refusals, Audit: s.auditLog, Logger: s.Logger, Metrics: s.metrics.registry, Routes: s.endpoints, State: s.store,
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	s.openDesk()
+	return nil
 }
 
 func (s *server) openState(ctx context.Context, spec config.GatewaySpec) (store state.Marked, err error) {

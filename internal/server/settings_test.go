@@ -141,7 +141,7 @@ func ruleSettings() []setting {
 }
 
 func settings() []setting {
-	return slices.Concat(gatewaySettings(), sourceSettings(), tenantSettings(), ruleSettings())
+	return slices.Concat(gatewaySettings(), sourceSettings(), tenantSettings(), accessSettings(), ruleSettings())
 }
 
 // exemptions gives the reason for each key that has no row.
@@ -177,6 +177,9 @@ func exemptions() map[string]string {
 		reasons["Gateway.recordings."+key] = shells
 	}
 	reasons["Tenant.record"], reasons["Tenant.members.record"] = shells, shells
+	for _, key := range []string{"urlFile", "caFile"} {
+		reasons["Gateway.accessRequests.webhook."+key] = "it needs a receiver, which test/e2e/access_test.go has"
+	}
 	for _, kind := range []string{"Gateway", "Tenant", "TenantSet", "TenantSet.templates", "Profile", "Guard"} {
 		reasons[kind+".metadata.labels"], reasons[kind+".metadata.annotations"] = words, words
 	}

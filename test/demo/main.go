@@ -50,7 +50,8 @@ func run() error {
 	g, err := bed.NewGatehouse(testbed.GatehouseOptions{
 		// The default name is left for the README's `gatehouse init` on this cluster.
 		Instance:  "demo",
-		Documents: tenants,
+		Documents: tenants + "---\n" + onCallTenant,
+		Spec:      recordingsSpec,
 		Sources:   "[{name: machines, clientCert: {caFile: machines-ca.crt}}]",
 		Files:     map[string]string{"machines-ca.crt": string(machines.CertPEM)},
 	})
@@ -65,6 +66,7 @@ func run() error {
 
 	n := &narrator{ctx: ctx, out: os.Stdout, color: terminal && os.Getenv("NO_COLOR") == ""}
 	tour(n, g, callers)
+	tourAccess(n, g, callers)
 	if n.err != nil {
 		return n.err
 	}

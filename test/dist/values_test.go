@@ -16,6 +16,8 @@ tls: {names: [other.example.com, 192.0.2.7], certManager: {enabled: true, issuer
 upstream: {clientCertificate: {enabled: true, issuerRef: {name: cluster}}, sharedWatches: {enabled: true}}
 monitoring: {labels: {release: prometheus}, serviceMonitor: {enabled: true}}
 networkPolicy: {metricsFrom: []}
+gateway: {accessRequests: {expireAfter: 30m, webhook: {urlFile: /run/gatehouse/secrets/slack/url}}}
+tenants: {on-call: {namespaces: [a], members: [{source: gatehouse, user: a, profile: admin, record: true, onRequest: {maxDuration: 1h, selfApprove: true}}]}}
 recordings: {volume: {persistentVolumeClaim: {claimName: shells}}, retention: 720h, input: true, maxBytes: 1073741824}
 profiles: {reader: {rules: [{apiGroups: [""], resources: [pods], verbs: [get], labels: {app: "${app}"}}]}}
 guards: {no-services: {rules: [{apiGroups: [""], resources: [services], deny: "no {{ services }}:\n---\nat all"}]}}

@@ -30,7 +30,7 @@ profiles: {}
 guards: {}
 
 # Further keys of the Gateway: trustedProxies, proxyProtocol, guards,
-# credentials, streamGrace, helpURL and limits.
+# credentials, streamGrace, helpURL, accessRequests and limits.
 gateway: {}
 
 # The Gateway's rbac.concurrencyShares: the tenants' part of the apiserver's

@@ -47,6 +47,7 @@ spec:
   members:
     - {source: corp, user: alice, profile: edit, expires: 2998-01-01}
     - {source: corp, group: devs, profile: reader}
+    - {source: corp, user: olga, profile: reader, onRequest: {maxDuration: 4h, approvers: [{source: corp, user: lena}]}}
     - {source: corp, claims: {repository: app}, profile: view}
     - {source: corp, user: rita, profile: own}
     - {source: static, user: nobody, profile: view}

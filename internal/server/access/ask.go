@@ -1,0 +1,123 @@
+package access
+
+import (
+	"context"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/audit"
+	"gatehouse.dev/gatehouse/internal/protocol"
+	"gatehouse.dev/gatehouse/internal/refusal"
+	"gatehouse.dev/gatehouse/internal/state/approvals"
+)
+
+// These bound the state, and how much anybody can make the approvers read.
+// Replicas that race can each pass them by one.
+const (
+	maxPendingPerCaller = 10
+	maxDailyPerCaller   = 100
+	maxDailyPerTenant   = 1000
+)
+
+// Caller is who uses the desk.
+type Caller struct {
+	*authn.Identity
+	// Author is the same caller, for the audit log.
+	Author audit.Author
+}
+
+// Request stores a new request, and tells the approvers.
+func (d *Desk) Request(ctx context.Context, caller Caller, ask protocol.AccessAsk) (protocol.AccessRequest, error) {
+	ask.Reason = strings.TrimSpace(ask.Reason)
+	if err := authn.CheckName(ask.Reason); err != nil {
+		return protocol.AccessRequest{}, refusal.New(http.StatusBadRequest, "the reason %v; give one short line", err)
+	}
+	policy, spec := d.Current()
+	keys, err := offerKeys(policy.OffersTo(caller.Identity, time.Now()), caller, ask)
+	if err != nil {
+		return protocol.AccessRequest{}, err
+	}
+
+	select {
+	case d.asking <- struct{}{}:
+		defer func() { <-d.asking }()
+	case <-ctx.Done():
+		return protocol.AccessRequest{}, errState(ctx.Err())
+	}
+	if err := d.checkBounds(ctx, caller, ask.Tenant); err != nil {
+		return protocol.AccessRequest{}, err
+	}
+	now := time.Now().UTC()
+	c := approvals.Case{Request: approvals.Request{
+		ID: approvals.NewID(), Requester: approvals.PersonOf(caller.Identity), Tenant: ask.Tenant, Profile: ask.Profile,
+		Duration: ask.Duration(), Reason: ask.Reason, Offers: keys, Created: now, AnswerBy: now.Add(spec.AccessRequests.ExpireAfter),
+	}}
+	if err := d.write(ctx, caller.Author, "request", c, c.Request); err != nil {
+		return protocol.AccessRequest{}, errState(err)
+	}
+	return d.announce(c), nil
+}
+
+// offerKeys returns the members that give what is asked for. Its refusals speak
+// only of the caller's own offers.
+func offerKeys(offers []authz.Offer, caller Caller, ask protocol.AccessAsk) ([]string, error) {
+	if ask.Seconds <= 0 || ask.Seconds > int64(math.MaxInt64/time.Second) {
+		return nil, refusal.New(http.StatusBadRequest, "the duration must be at least 1s, and within the member's maxDuration")
+	}
+	var keys, others []string
+	var longest time.Duration
+	for _, o := range offers {
+		if o.Grant.Tenant() != ask.Tenant || o.Grant.Profile() != ask.Profile {
+			others = append(others, protocol.AccessAsk{Tenant: o.Grant.Tenant(), Profile: o.Grant.Profile()}.Grant())
+			continue
+		}
+		longest = max(longest, o.MaxDuration)
+		if ask.Duration() <= o.MaxDuration {
+			keys = append(keys, o.Key)
+		}
+	}
+	switch {
+	case len(keys) > 0:
+		return slices.Compact(slices.Sorted(slices.Values(keys))), nil
+	case longest > 0:
+		return nil, refusal.New(http.StatusForbidden, "%s can be had for at most %s (its maxDuration); ask for less", ask.Grant(), protocol.ShortDuration(longest))
+	case len(others) > 0:
+		return nil, refusal.New(http.StatusForbidden, "%s cannot ask for profile %.100q in tenant %.100q; it can ask for %s", caller, ask.Profile, ask.Tenant, strings.Join(slices.Compact(others), ", or "))
+	}
+	return nil, refusal.New(http.StatusForbidden, "%s cannot ask for any access, since no member with onRequest matches it", caller)
+}
+
+func (d *Desk) checkBounds(ctx context.Context, caller Caller, tenant string) error {
+	cases, err := d.list(ctx)
+	if err != nil {
+		return errState(err)
+	}
+	now := time.Now()
+	var pending, ownToday, tenantsToday int
+	for _, c := range cases {
+		isOwn, isRecent := c.Requester.Is(caller.Identity), now.Sub(c.Created) < 24*time.Hour
+		if isOwn && c.Status(now) == protocol.AccessPending {
+			pending++
+		}
+		if isOwn && isRecent {
+			ownToday++
+		}
+		if c.Tenant == tenant && isRecent {
+			tenantsToday++
+		}
+	}
+	switch {
+	case pending >= maxPendingPerCaller:
+		return refusal.New(http.StatusTooManyRequests, "%s has %d pending requests, which is the limit; withdraw one with `gatehouse access end ID`", caller, pending)
+	case ownToday >= maxDailyPerCaller:
+		return refusal.New(http.StatusTooManyRequests, "%s has made %d requests in 24 hours, which is the limit; try again later", caller, ownToday)
+	case tenantsToday >= maxDailyPerTenant:
+		return refusal.New(http.StatusTooManyRequests, "tenant %q has had %d requests in 24 hours, which is the limit; try again later", tenant, tenantsToday)
+	}
+	return nil
+}

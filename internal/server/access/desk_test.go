@@ -1,0 +1,214 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/protocol"
+	"gatehouse.dev/gatehouse/internal/state"
+	"gatehouse.dev/gatehouse/internal/state/approvals"
+	"gatehouse.dev/gatehouse/internal/state/credentials"
+	"gatehouse.dev/gatehouse/internal/testkit/authtest"
+)
+
+// replica is a desk, and what it has published.
+type replica struct {
+	*Desk
+	t *testing.T
+
+	mu      sync.Mutex
+	policy  *authz.Policy
+	inForce []authz.Approval
+}
+
+func onRequest(group, approvers string, longest time.Duration) authz.Member {
+	terms := &authz.OnRequest{MaxDuration: longest, Approvers: []authz.Approver{{Source: "corp", Group: approvers}, {Source: "other", Group: approvers}}}
+	return authz.Member{Source: "corp", Group: group, Profile: "admin", OnRequest: terms}
+}
+
+func newReplica(t *testing.T, store state.Store, members ...authz.Member) *replica {
+	r := &replica{t: t}
+	spec := &config.GatewaySpec{AccessRequests: config.AccessRequests{ExpireAfter: time.Hour}}
+	r.Desk = New(Options{
+		Store: store, Logger: slog.New(slog.DiscardHandler), Revoked: func(*authn.Identity) bool { return false },
+		Current: func() (*authz.Policy, *config.GatewaySpec) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			return r.policy, spec
+		},
+		Publish: func(inForce []authz.Approval) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.inForce = inForce
+		},
+	})
+	r.setMembers(members...)
+	return r
+}
+
+func (r *replica) setMembers(members ...authz.Member) {
+	tenant := authz.Tenant{Metadata: authz.Metadata{Name: "prod"}, Spec: authz.TenantSpec{Namespaces: []string{"prod"}, Members: members}}
+	r.mu.Lock()
+	r.policy = authtest.Must(authz.Compile(authz.Documents{Tenants: []authz.Tenant{tenant}}))
+	r.mu.Unlock()
+	r.Recheck()
+}
+
+func (r *replica) admits(c Caller) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.policy.WithApprovals(r.inForce).Memberships(c.Identity, time.Now())) > 0
+}
+
+func (r *replica) ask(c Caller, duration time.Duration) (protocol.AccessAction, error) {
+	made, err := r.Request(r.t.Context(), c, protocol.AccessAsk{Tenant: "prod", Profile: "admin", Seconds: int64(duration / time.Second), Reason: "why"})
+	return protocol.AccessAction{ID: made.ID}, err
+}
+
+func (r *replica) approved(c Caller) protocol.AccessAction {
+	action := authtest.Must(r.ask(c, time.Hour))
+	authtest.Must(r.Approve(r.t.Context(), corp("lena", "leads"), action))
+	return action
+}
+
+func corp(user string, groups ...string) Caller {
+	return Caller{Identity: &authn.Identity{Source: "corp", User: user, Groups: groups}}
+}
+
+func newStore(t *testing.T) state.Store { return authtest.Must(state.OpenDir(t.TempDir())) }
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got %v, want %q", err, text)
+	}
+}
+
+func TestAnApproverOpensOnlyItsOwnMembersWithinTheirTerms(t *testing.T) {
+	r := newReplica(t, newStore(t), onRequest("oncall", "leads", 4*time.Hour), onRequest("oncall", "peers", time.Minute), onRequest("dba", "dba-leads", 4*time.Hour))
+	action := authtest.Must(r.ask(corp("alice", "oncall", "dba"), time.Hour))
+	_, err := r.Approve(t.Context(), corp("paul", "peers"), action)
+	wantError(t, err, "has no request")
+	authtest.Must(r.Approve(t.Context(), corp("dora", "dba-leads"), action))
+	if !r.admits(corp("alice", "dba")) || r.admits(corp("alice", "oncall")) {
+		t.Error("the approval must open the member of its approver, and no other")
+	}
+}
+
+func TestARequesterIsKnownByAnAddressThatItLeftOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t)
+		sightings := credentials.NewSightings(store, slog.New(slog.DiscardHandler))
+		go sightings.Run(t.Context())
+		sightings.Note(&authn.Identity{Source: "corp", User: "u-17", Email: "alice@example.com"})
+		time.Sleep(time.Minute)
+		r := newReplica(t, store, onRequest("oncall", "leads", time.Hour))
+		action := authtest.Must(r.ask(corp("u-17", "oncall"), time.Hour))
+		_, err := r.Approve(t.Context(), Caller{Identity: &authn.Identity{Source: "other", User: "Alice@example.com", Groups: []string{"leads"}}}, action)
+		wantError(t, err, "its own")
+	})
+}
+
+func TestRequestsAreBoundedExpireAndAreCollected(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t)
+		r, alice := newReplica(t, store, onRequest("oncall", "leads", time.Hour)), corp("alice", "oncall")
+		for range maxDailyPerCaller / maxPendingPerCaller {
+			for range maxPendingPerCaller {
+				authtest.Must(r.ask(alice, time.Hour))
+			}
+			_, err := r.ask(alice, time.Hour)
+			wantError(t, err, fmt.Sprint("has ", maxPendingPerCaller, " pending requests"))
+			time.Sleep(time.Hour)
+		}
+		_, err := r.ask(alice, time.Hour)
+		wantError(t, err, "in 24 hours")
+		r.approved(corp("bob", "oncall"))
+
+		collect := func(want int) {
+			t.Helper()
+			err := approvals.Collect(t.Context(), store, time.Now().Add(-time.Minute))
+			if left := authtest.Must(store.List(t.Context(), "access/")); err != nil || len(left) != want {
+				t.Errorf("%d records are left, want %d: %v", len(left), want, err)
+			}
+		}
+		time.Sleep(30 * time.Minute)
+		collect(2)
+		time.Sleep(retention)
+		collect(0)
+		authtest.Must(r.ask(alice, time.Hour))
+	})
+}
+
+func TestALateReadingBringsNoApprovalBack(t *testing.T) {
+	store := newStore(t)
+	r, alice := newReplica(t, store, onRequest("oncall", "leads", time.Hour)), corp("alice", "oncall")
+	action := r.approved(alice)
+	earlier := authtest.Must(approvals.List(t.Context(), store))
+
+	r.follow(nil, errors.New("an outage"))
+	if !r.admits(alice) {
+		t.Error("an outage ended the approval")
+	}
+	r.follow(nil, state.ErrUnusable)
+	if r.admits(alice) {
+		t.Error("the approval counts, though a damaged record may be its end")
+	}
+	r.follow(earlier, nil)
+	if !r.admits(alice) {
+		t.Error("the approval did not come back with the mended state")
+	}
+	authtest.Must(r.End(t.Context(), alice, action))
+	r.follow(earlier, nil)
+	if r.admits(alice) {
+		t.Error("the ended approval came back")
+	}
+}
+
+// unwritable stores nothing.
+type unwritable struct{ state.Store }
+
+func (unwritable) Create(context.Context, string, []byte) error {
+	return errors.New("the disk is full")
+}
+
+func TestALaggingReplicaEndsNothingUntilItCanBeSure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, member, alice := newStore(t), onRequest("oncall", "leads", time.Hour), corp("alice", "oncall")
+		ahead := newReplica(t, store, member)
+		action := ahead.approved(alice)
+		status := func() protocol.AccessStatus {
+			return authtest.Must(approvals.Get(t.Context(), store, action.ID)).Status(time.Now())
+		}
+
+		// This one sees the member go, cannot store the end, and still never admits again.
+		stuck := newReplica(t, unwritable{store}, member)
+		lagging := newReplica(t, store)
+		for _, r := range []*replica{stuck, lagging} {
+			if err := r.Load(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			go r.closeLapsed(t.Context())
+		}
+		stuck.setMembers()
+		stuck.setMembers(member)
+		time.Sleep(policyLag - time.Minute)
+		if got := status(); got != protocol.AccessApproved || stuck.admits(alice) {
+			t.Errorf("the request is %s, and the replica that saw it lapse admits it: %v", got, stuck.admits(alice))
+		}
+		time.Sleep(2 * time.Minute)
+		if got := status(); got != protocol.AccessEnded {
+			t.Errorf("long after its member went, the request is %s", got)
+		}
+	})
+}
