@@ -27,7 +27,7 @@ const allConfigMaps = "/api/v1/configmaps"
 func (b *bench) feedMeasures() []measure {
 	return []measure{
 		{"watchers", b.watchers}, {"memory", b.informerMemory}, {"neighbour", b.neighbourDuringLists},
-		{"start", b.informerStart}, {"restart", b.rollingRestart},
+		{"start", b.informerStart}, {"restart", b.rollingRestart}, {"live", b.liveTenants},
 	}
 }
 

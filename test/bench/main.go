@@ -115,6 +115,7 @@ func run(o options) error {
 		}
 	}
 	b.samples.reportFeeds(os.Stdout)
+	b.samples.reportLive(os.Stdout)
 	if o.chart == "" {
 		return nil
 	}

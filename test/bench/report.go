@@ -135,6 +135,18 @@ func (s samples) reportFeeds(w io.Writer) {
 	}
 }
 
+// reportLive prints the controller's targets, as Markdown.
+func (s samples) reportLive(w io.Writer) {
+	t := &targetTable{w: w, samples: s}
+	t.absolute("From `kubectl apply` of a Tenant to its member's first answer, with 2,000 tenants", tenantTime, manyTenants, 1, "s")
+	t.ratio("The same against 20 tenants, s", tenantTime, manyTenants, fewTenants, 2)
+	t.absolute("A self-service namespace, created and written to, with 20 tenants", namespaceTime, fewTenants, 1, "s")
+	t.absolute("The same with 2,000", namespaceTime, manyTenants, 1, "s")
+	t.ratio("Writes for one more tenant, with 2,000 against 20", tenantWrites, manyTenants, fewTenants, 1)
+	t.absolute("Writes when idle, with 2,000", idleWrites, manyTenants, 0, "")
+	t.absolute("Writes on a restart, with 2,000", restartWrites, manyTenants, 0, "")
+}
+
 // chart draws the three comparisons side by side.
 func (s samples) chart() []byte {
 	const labels, panel, bar, rowHeight = 170, 220, 160, 28
