@@ -51,7 +51,7 @@ func run() error {
 		// The default name is left for the README's `gatehouse init` on this cluster.
 		Instance:  "demo",
 		Documents: tenants + "---\n" + onCallTenant,
-		Spec:      recordingsSpec,
+		Spec:      testbed.FromCluster + recordingsSpec,
 		Sources:   "[{name: machines, clientCert: {caFile: machines-ca.crt}}]",
 		Files:     map[string]string{"machines-ca.crt": string(machines.CertPEM)},
 	})
@@ -64,9 +64,16 @@ func run() error {
 		return err
 	}
 
+	controller, err := g.LaunchController()
+	if err != nil {
+		return err
+	}
+	defer controller.Kill()
+
 	n := &narrator{ctx: ctx, out: os.Stdout, color: terminal && os.Getenv("NO_COLOR") == ""}
 	tour(n, g, callers)
 	tourAccess(n, g, callers)
+	tourLiveTenants(n, bed, g)
 	if n.err != nil {
 		return n.err
 	}
