@@ -21,13 +21,18 @@ import (
 // helm runs a command on the chart, with an image and the given values.
 func helm(t *testing.T, values string, args ...string) testbed.Result {
 	t.Helper()
+	return testbed.Run(helmCommand(t, values, args...))
+}
+
+func helmCommand(t *testing.T, values string, args ...string) *exec.Cmd {
+	t.Helper()
 	program, err := testbed.Tool("helm")
 	testbed.Check(t, err)
 	cmd := exec.Command(program, append(args, filepath.Join(checkout, "deploy/helm/gatehouse"),
 		"--values", temporary(t, "image.yaml", "image: {repository: gatehouse, tag: v1.2.3}"),
 		"--values", temporary(t, "values.yaml", values))...)
 	cmd.Env = []string{"HOME=" + t.TempDir(), "KUBECONFIG=" + bed.Cluster.AdminKubeconfig}
-	return testbed.Run(cmd)
+	return cmd
 }
 
 // asAdministrator runs commands in a shell that has kubectl, helm, gatehouse
@@ -44,13 +49,9 @@ func asAdministrator(t *testing.T, dir, script string) string {
 // documented returns the first code block of a page that holds text.
 func documented(t *testing.T, page, text string) string {
 	t.Helper()
-	for _, block := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(read(t, checkout, "docs", page), -1) {
-		if strings.Contains(block[1], text) {
-			return block[1]
-		}
-	}
-	t.Fatalf("docs/%s has no code with %q", page, text)
-	return ""
+	block, err := testbed.Documented(page, text)
+	testbed.Check(t, err)
+	return block
 }
 
 // A release is an installation of the chart, in a namespace of its own name.
@@ -65,9 +66,13 @@ func newRelease(t *testing.T, name string) *release {
 	kubectl := bed.Cluster.Kubectl
 	kubectl.Run("create", "namespace", name).OK(t)
 	kubectl.Run("label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted").OK(t)
-	// The testbed does not run the controller that publishes this.
-	kubectl.Run("-n", name, "create", "configmap", "kube-root-ca.crt", "--from-literal=ca.crt="+string(bed.Cluster.CA.CertPEM)).OK(t)
+	publishRootCA(t, name)
 	return &release{t: t, name: name}
+}
+
+// publishRootCA stands in for a controller that the testbed does not run.
+func publishRootCA(t *testing.T, namespace string) {
+	bed.Cluster.Kubectl.Run("-n", namespace, "create", "configmap", "kube-root-ca.crt", "--from-literal=ca.crt="+string(bed.Cluster.CA.CertPEM)).OK(t)
 }
 
 func (r *release) install(values string) *appsv1.Deployment {

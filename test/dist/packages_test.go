@@ -120,18 +120,21 @@ func unitSetting(t *testing.T, unit, key string) string {
 func TestSystemdAcceptsTheUnitAndRatesItHardened(t *testing.T) {
 	t.Parallel()
 	analyze := testbed.Need(t, "systemd-analyze", "systemd")
-	// verify wants the program to exist.
-	unit := temporary(t, "gatehouse.service", strings.ReplaceAll(read(t, checkout, "deploy/systemd/gatehouse.service"), "/usr/bin/gatehouse", binary(t)))
-	// It only warns of a key or a value that systemd would ignore.
-	if warnings := run(t, analyze, "verify", unit); strings.Contains(warnings, "gatehouse.service") {
-		t.Error(warnings)
+	// The controller is root, with three capabilities, and so rates worse.
+	for name, threshold := range map[string]string{"gatehouse.service": "16", "gatehouse-controller.service": "25"} {
+		// verify wants the program to exist.
+		unit := temporary(t, name, strings.ReplaceAll(read(t, checkout, "deploy/systemd", name), "/usr/bin/gatehouse", binary(t)))
+		// It only warns of a key or a value that systemd would ignore.
+		if warnings := run(t, analyze, "verify", unit); strings.Contains(warnings, name) {
+			t.Error(warnings)
+		}
+		run(t, analyze, "security", "--offline=true", "--threshold="+threshold, unit)
 	}
 	rotation := filepath.Join(checkout, "deploy/systemd/gatehouse-logrotate")
 	testbed.Need(t, "logrotate", "logrotate")
 	if warnings := run(t, analyze, "verify", rotation+".timer", rotation+".service"); strings.Contains(warnings, "gatehouse-logrotate") {
 		t.Error(warnings)
 	}
-	run(t, analyze, "security", "--offline=true", "--threshold=16", unit)
 }
 
 func TestDistRefusesBadArgumentsBeforeBuilding(t *testing.T) {

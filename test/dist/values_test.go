@@ -16,6 +16,7 @@ tls: {names: [other.example.com, 192.0.2.7], certManager: {enabled: true, issuer
 upstream: {clientCertificate: {enabled: true, issuerRef: {name: cluster}}, sharedWatches: {enabled: true}}
 monitoring: {labels: {release: prometheus}, serviceMonitor: {enabled: true}}
 networkPolicy: {metricsFrom: []}
+controller: {enabled: true, extraRules: [{apiGroups: [""], resources: [nodes], verbs: [list, watch]}]}
 gateway: {accessRequests: {expireAfter: 30m, webhook: {urlFile: /run/gatehouse/secrets/slack/url}}}
 tenants: {on-call: {namespaces: [a], members: [{source: gatehouse, user: a, profile: admin, record: true, onRequest: {maxDuration: 1h, selfApprove: true}}]}}
 recordings: {volume: {persistentVolumeClaim: {claimName: shells}}, retention: 720h, input: true, maxBytes: 1073741824}
@@ -51,6 +52,8 @@ func TestChartOptionsReachTheirObjects(t *testing.T) {
 		{"deployment.yaml", `{..volumes[?(@.name=="recordings")]..claimName} {..volumeMounts[?(@.name=="recordings")].mountPath}`, "shells /var/lib/gatehouse/recordings"},
 		{"configmap.yaml", `{.data.gatehouse\.yaml}`, "dir: /var/lib/gatehouse/recordings\n    retention: \"720h\"\n    input: true\n    maxBytes: 1073741824\n"},
 		{"networkpolicy.yaml", "{.spec.ingress[*].ports[*].port}", "8443"},
+		{"controller.yaml", "{.kind} {.metadata.labels.release};", "Deployment ;PodMonitor prometheus;"},
+		{"controller-rbac.yaml", "{..resources[*]}", "networkpolicies nodes"},
 		{"poddisruptionbudget.yaml", "{.spec.maxUnavailable}", "1"},
 		{"monitoring.yaml", `{.metadata.labels.release} {..matchLabels.app\.kubernetes\.io/component} {..port} {..serverName};`,
 			"prometheus metrics admin k8s.example.com;"},
@@ -111,6 +114,7 @@ func TestChartRefusesMistakesAndNamesThem(t *testing.T) {
 		"tls: {certManager: {enabled: true}}": "set tls.certManager.issuerRef",
 		"monitoring: {rules: alerts.yaml}":    "--set-file",
 
+		"{controller: {enabled: true, namespace: a}, state: {namespace: a}}": "give the controller its own",
 		"tls: {secretName: a, acme: {agreeToTerms: true}}":                   "keep one of them",
 		"upstream: {clientCertificate: {enabled: true}}":                     "set its secretName or its issuerRef",
 		"upstream: {sharedWatches: {enabled: true, clusterRole: ''}}":        "clusterRole",

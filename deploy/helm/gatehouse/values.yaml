@@ -19,17 +19,18 @@ sources: []
 #  - name: corp
 #    oidc: {issuer: https://id.example.com, audiences: [gatehouse], login: {clientID: gatehouse}}
 
-# The specs of Tenants, Profiles and Guards, by name. After changing them,
-# run the `gatehouse apply` command that Helm prints.
+# The specs of Tenants, TenantSets, Profiles and Guards, by name. After changing them
+# without the controller, run the `gatehouse apply` command that Helm prints.
 tenants: {}
 #  team-a:
 #    namespaces: [team-a]
 #    members:
 #      - {source: corp, group: team-a, profile: edit}
+tenantSets: {}
 profiles: {}
 guards: {}
 
-# Further keys of the Gateway: trustedProxies, proxyProtocol, guards,
+# Further keys of the Gateway: trustedProxies, proxyProtocol, guards, policy,
 # credentials, streamGrace, helpURL, accessRequests and limits.
 gateway: {}
 
@@ -95,6 +96,24 @@ recordings:
   dailyBytes: null
 
 replicas: 2
+
+# `gatehouse controller` installs the RBAC and the custom resources, and serves
+# self-service namespaces. See docs/live-tenants.md.
+controller:
+  enabled: false
+  # The chart creates it. The default is the release's, followed by -controller.
+  # image.pullSecrets must be there too.
+  namespace: ""
+  replicas: 2
+  # Further rules of its ClusterRole: list and watch for the kinds that sets read,
+  # and also get, create, update and delete for the kinds in baselines.
+  extraRules: []
+  # A Secret there, whose key kubeconfig is an administrator's, if the upstream is
+  # another cluster. The ServiceAccount then gets no rights.
+  kubeconfigSecret: ""
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
 
 shutdown:
   # How long a stopping pod still accepts connections, while the Service forgets it.

@@ -19,11 +19,9 @@ func (c *controller) renewCertificate(ctx context.Context) error {
 	for first := true; ; first = false {
 		due, err := c.renewIfDue(ctx)
 		switch {
-		case ctx.Err() != nil:
-			return nil
 		case err != nil && due.IsZero() && first:
 			return fmt.Errorf("--renew-certificate: %w", err)
-		case err != nil:
+		case err != nil && ctx.Err() == nil:
 			c.metrics.renewals.WithLabelValues("failure").Inc()
 			c.Logger.Error("could not renew the upstream certificate; trying again", "error", err)
 		}

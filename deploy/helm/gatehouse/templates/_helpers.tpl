@@ -189,12 +189,12 @@ spec:
   {{- end }}
   shutdownDelay: {{ int .Values.shutdown.delaySeconds }}s
   shutdownTimeout: {{ int .Values.shutdown.timeoutSeconds }}s
-  {{- with .Values.gateway }}
-  {{- toYaml . | nindent 2 }}
+  {{- with include "gatehouse.gatewayKeys" . }}
+  {{- . | nindent 2 }}
   {{- end }}
   sources:
     {{- toYaml .Values.sources | nindent 4 }}
-{{- range $kind, $specs := dict "Tenant" .Values.tenants "Profile" .Values.profiles "Guard" .Values.guards }}
+{{- range $kind, $specs := dict "Tenant" .Values.tenants "TenantSet" .Values.tenantSets "Profile" .Values.profiles "Guard" .Values.guards }}
 {{- range $name, $spec := $specs }}
 ---
 apiVersion: gatehouse.dev/v1
