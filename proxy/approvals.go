@@ -9,6 +9,7 @@ import (
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
+	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -55,6 +56,17 @@ func (r *recorder) noteApprovals(d *authz.Decision) {
 	r.annotateApprovals(r.approvals)
 }
 
+// standInBasis returns, as a decision, the membership under which Gatehouse answers by itself.
+func (dr *decider) standInBasis(standIn *authz.Grant, now time.Time) *authz.Decision {
+	var basis authz.Decision
+	for _, m := range dr.policy.Memberships(dr.caller, now) {
+		if m.Grant == standIn {
+			basis.Options = append(basis.Options, authz.Option{Membership: m})
+		}
+	}
+	return &basis
+}
+
 func (r *recorder) annotateApprovals(ids []string) {
 	if len(ids) > 0 {
 		r.Annotate("gatehouse.dev/approval", strings.Join(ids, ","))
@@ -93,13 +105,30 @@ func (r *responder) withRequestHint(err error) error {
 // refused. kubectl starts there, and shows such a refusal only as "unknown".
 func (dr *decider) withRequestWarning(err error) error {
 	refusal, refused := errors.AsType[*wire.Refusal](err)
-	if !refused || dr.request.isResource {
-		return err
-	}
-	hint := dr.policy.RequestHint(dr.caller, dr.request.Request, dr.received)
-	warning, invalid := utilnet.NewWarningHeader(299, "-", "Gatehouse refuses this, since "+hint)
-	if hint != "" && invalid == nil {
-		refusal.Warnings = append(refusal.Warnings, warning)
+	if refused && !dr.request.isResource {
+		refusal.Warnings = append(refusal.Warnings, requestWarnings(dr.policy, dr.caller, dr.request)...)
 	}
 	return err
+}
+
+// warnOfRequest does so when the apiserver refuses a passthrough member.
+func (r *responder) warnOfRequest(header http.Header) {
+	if !r.decision.Grant().Passthrough() {
+		return
+	}
+	for _, warning := range requestWarnings(r.settings.Policy, r.sender.caller, r.request) {
+		header.Add("Warning", warning)
+	}
+}
+
+func requestWarnings(policy *authz.Policy, caller *authn.Identity, req *request) []string {
+	hint := policy.RequestHint(caller, req.Request, time.Now())
+	if hint == "" {
+		return nil
+	}
+	warning, err := utilnet.NewWarningHeader(299, "-", "Gatehouse: "+hint)
+	if err != nil {
+		return nil // only a control character fails it, which no name has
+	}
+	return []string{warning}
 }

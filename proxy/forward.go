@@ -83,6 +83,7 @@ func (r *responder) relayAnswer(response *http.Response) error {
 		if err != nil {
 			return wire.Unreadable(err)
 		}
+		r.warnOfRequest(response.Header)
 		return &wire.Answer{Code: code, Header: response.Header, Body: body}
 	}
 

@@ -196,6 +196,9 @@ func (s *requestState) decide(now time.Time) error {
 	}
 	s.record.Allowed = true
 	s.record.noteApprovals(&s.decision.Decision)
+	if s.decision.standIn != nil {
+		s.record.noteApprovals(decider.standInBasis(s.decision.standIn, now))
+	}
 	s.record.runAs(s.decision.Grant(), &s.sender)
 	return nil
 }

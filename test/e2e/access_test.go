@@ -229,8 +229,17 @@ func TestNobodyApprovesTheirOwnRequestOrSeesAnothers(t *testing.T) {
 	peer.gatehouse(append(request, "--reason", "one\n\x1b[2Jtwo")...).Fails(t, "control character")
 	userAt(t, g, bed.Provider.Token("eve")).gatehouse(request...).Fails(t, "cannot ask for any access")
 
-	peer.gatehouse("access", "approve", peer.ask(t, glass, "view", "1h")).OK(t)
-	g.Get(t, peer.token, "/api/v1/namespaces/"+glass+"/pods").Want(t, http.StatusOK)
+	own := peer.ask(t, glass, "view", "1h")
+	peer.gatehouse("access", "approve", own).OK(t)
+	// The second is answered by Gatehouse itself, and is under the approval all the same.
+	for _, answer := range []testbed.Response{
+		g.Get(t, peer.token, "/api/v1/namespaces/"+glass+"/pods").Want(t, http.StatusOK),
+		g.Do(t, g.Request(t, peer.token, http.MethodPost, "/api/v1/namespaces", `{"metadata": {"name": "`+glass+`"}}`)).Want(t, http.StatusConflict),
+	} {
+		if noted := g.AwaitAudit(t, auditv1.StageResponseComplete, answer.Header.Get("Audit-Id")).Annotations; noted["gatehouse.dev/approval"] != own {
+			t.Errorf("the audit record has %v", noted)
+		}
+	}
 	g.Get(t, peer.token, s.secrets()).Want(t, http.StatusForbidden)
 
 	waiting := testbed.Background(t, g.Command(append(request, "--wait", "--kubeconfig", peer.kubectl.Kubeconfig)...))
@@ -257,11 +266,25 @@ metadata: {name: drafts}
 spec:
   rules:
     - {apiGroups: [""], resources: [configmaps], verbs: [create], checks: [{expression: "object.metadata.name == 'draft'", message: only drafts}]}
+---
+apiVersion: gatehouse.dev/v1
+kind: Tenant
+metadata: {name: ` + name + `-own-names}
+spec:
+  namespaces: [` + name + `]
+  passthrough: {usernamePrefix: "` + name + `:"}
+  members: [{source: corp, group: own-names}]
 `})
 	create := func(token string) testbed.Response {
 		return g.Do(t, g.Request(t, token, http.MethodPost, "/api/v1/namespaces/"+name+"/configmaps", `{"metadata": {"name": "final"}}`))
 	}
 	wantKubernetesStatus(t, create(bed.Provider.Token("alice", "oncall")), http.StatusForbidden, "only drafts", "gatehouse access request --tenant "+name+" --profile edit")
+	// The apiserver words a passthrough member's refusal, so the command comes beside it.
+	paul := bed.Provider.Token("paul", "oncall", "own-names")
+	denied := g.Get(t, paul, "/api/v1/namespaces/"+name+"/secrets/any").Want(t, http.StatusForbidden, `User \"`+name+":paul")
+	if warning := denied.Header.Get("Warning"); !strings.Contains(warning, "gatehouse access request --tenant "+name) {
+		t.Errorf("the warning is %q", warning)
+	}
 	if other := create(bed.Provider.Token("eve")).Want(t, http.StatusForbidden); strings.Contains(other.Body, "access request") {
 		t.Errorf("somebody who cannot ask is told to: %s", other.Body)
 	}

@@ -108,6 +108,15 @@ func TestATerminalIsToldAndItsRecordingPlaysInAsciinema(t *testing.T) {
 			t.Errorf("asciinema showed %q, want %q", player.Output(), shown)
 		}
 
+		// It passes over the events that hold exact bytes.
+		kubectl.Run(team.exec(`printf 'not \377 text'`)...).OK(t)
+		play.Args[len(play.Args)-1] = team.Path("recordings/" + awaitRecording(t, team.Gatehouse, user, "not").ID + ".cast")
+		player = onPseudoTerminal(t, play)
+		testbed.Check(t, player.Wait())
+		if player.Output() != "not \ufffd text" {
+			t.Errorf("asciinema showed %q", player.Output())
+		}
+
 		player = onPseudoTerminal(t, team.Command("recording", "play", id, "--speed", "100", "--config", team.ConfigFile))
 		testbed.Check(t, player.Wait())
 		if got := player.Output(); !strings.Contains(got, "\x1b[1mhello wörld\x1b[0m\r\n") || !strings.Contains(got, "exit code 0") {

@@ -113,11 +113,17 @@ func (d *Desk) checkBounds(ctx context.Context, caller Caller, tenant string) er
 	}
 	switch {
 	case pending >= maxPendingPerCaller:
-		return refusal.New(http.StatusTooManyRequests, "%s has %d pending requests, which is the limit; withdraw one with `gatehouse access end ID`", caller, pending)
+		return errBound("%s has %d pending requests, which is the limit; withdraw one with `gatehouse access end ID`", caller, pending)
 	case ownToday >= maxDailyPerCaller:
-		return refusal.New(http.StatusTooManyRequests, "%s has made %d requests in 24 hours, which is the limit; try again later", caller, ownToday)
+		return errBound("%s has made %d requests in 24 hours, which is the limit; try again later", caller, ownToday)
 	case tenantsToday >= maxDailyPerTenant:
-		return refusal.New(http.StatusTooManyRequests, "tenant %q has had %d requests in 24 hours, which is the limit; try again later", tenant, tenantsToday)
+		return errBound("tenant %q has had %d requests in 24 hours, which is the limit; try again later", tenant, tenantsToday)
 	}
 	return nil
+}
+
+func errBound(format string, args ...any) error {
+	bound := refusal.New(http.StatusTooManyRequests, format, args...)
+	bound.RetryAfter = time.Minute
+	return bound
 }

@@ -85,6 +85,8 @@ func (d *Desk) get(ctx context.Context, id string) (approvals.Case, error) {
 	c, err := approvals.Get(ctx, d.Store, id)
 	if err == nil {
 		d.learn(c)
+	} else if errors.Is(err, state.ErrNotFound) {
+		d.forget(id)
 	}
 	return c, err
 }

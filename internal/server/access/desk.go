@@ -63,6 +63,8 @@ type known struct {
 	unknownSince time.Time
 	// lapsed is why it must end. It grants nothing here while that is being stored.
 	lapsed string
+	// missed says that a reading lacked it, which was late or else follows its deletion.
+	missed bool
 }
 
 // New returns a Desk that needs Load and Run.
@@ -115,6 +117,10 @@ func (d *Desk) follow(cases approvals.Cases, err error) {
 		d.Logger.Error("no approval counts until the state is mended", "error", err)
 	}
 	d.blind = damaged
+	for id, c := range d.cases {
+		_, present := cases[id]
+		c.missed = !present && !damaged
+	}
 	d.mu.Unlock()
 	d.learn(slices.Collect(maps.Values(cases))...)
 }
@@ -125,11 +131,19 @@ func (d *Desk) learn(cases ...approvals.Case) {
 	defer d.mu.Unlock()
 	for _, c := range cases {
 		if earlier := d.cases[c.ID]; earlier != nil {
-			earlier.Case = earlier.Join(c)
+			earlier.Case, earlier.missed = earlier.Join(c), false
 		} else {
 			d.cases[c.ID] = &known{Case: c}
 		}
 	}
+	d.review()
+}
+
+// forget drops a case that the state is known to lack.
+func (d *Desk) forget(id string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.cases, id)
 	d.review()
 }
 

@@ -175,6 +175,25 @@ func TestALateReadingBringsNoApprovalBack(t *testing.T) {
 	}
 }
 
+func TestAnApprovalThatLeavesTheStateEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t)
+		r, alice, bob := newReplica(t, store, onRequest("oncall", "leads", time.Hour)), corp("alice", "oncall"), corp("bob", "oncall")
+		go r.closeLapsed(t.Context())
+		deleted := r.approved(alice)
+		r.approved(bob)
+		if err := store.Delete(t.Context(), "access/requests/"+deleted.ID); err != nil {
+			t.Fatal(err)
+		}
+		// A reading from before both requests lacks them too, and proves nothing.
+		r.follow(approvals.Cases{}, nil)
+		synctest.Wait()
+		if r.admits(alice) || !r.admits(bob) {
+			t.Errorf("the deleted approval counts: %v; the stored one: %v", r.admits(alice), r.admits(bob))
+		}
+	})
+}
+
 // unwritable stores nothing.
 type unwritable struct{ state.Store }
 

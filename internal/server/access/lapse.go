@@ -1,12 +1,15 @@
 package access
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/protocol"
+	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/approvals"
 )
 
@@ -69,13 +72,14 @@ func (d *Desk) closeLapsed(ctx context.Context) {
 	author, failing := audit.ProcessOwner(), false
 	for {
 		lapsed, anyOpen := d.lapsedCases()
+		var err error
 		for _, c := range lapsed {
-			err := d.closeLapsedCase(ctx, author, c)
-			if err != nil && !failing && ctx.Err() == nil {
-				d.Logger.Warn("cannot store the end of a request for access; trying again", "id", c.ID, "error", err)
-			}
-			failing = err != nil
+			err = cmp.Or(d.closeLapsedCase(ctx, author, c), err)
 		}
+		if err != nil && !failing && ctx.Err() == nil {
+			d.Logger.Warn("cannot store the end of a request for access; trying again", "error", err)
+		}
+		failing = err != nil
 		// Its own reading wakes the loop, so after a failure only the timer may.
 		woken, again := d.woken, time.After(lapseInterval)
 		if failing {
@@ -93,6 +97,7 @@ func (d *Desk) closeLapsed(ctx context.Context) {
 	}
 }
 
+// lapsedCases returns those that have lapsed, or may have been deleted.
 func (d *Desk) lapsedCases() (lapsed []known, anyOpen bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -102,7 +107,7 @@ func (d *Desk) lapsedCases() (lapsed []known, anyOpen bool) {
 			continue
 		}
 		anyOpen = true
-		if c.lapsed != "" {
+		if c.lapsed != "" || c.missed {
 			lapsed = append(lapsed, *c)
 		}
 	}
@@ -113,7 +118,10 @@ func (d *Desk) lapsedCases() (lapsed []known, anyOpen bool) {
 func (d *Desk) closeLapsedCase(ctx context.Context, author audit.Author, c known) error {
 	var err error
 	c.Case, err = d.get(ctx, c.ID)
-	if err != nil || !c.lacksEnd(time.Now()) {
+	if errors.Is(err, state.ErrNotFound) {
+		return nil
+	}
+	if err != nil || c.lapsed == "" || !c.lacksEnd(time.Now()) {
 		return err
 	}
 	_, err = d.close(ctx, author, approvals.Person{}, c.Case, c.lapsed)

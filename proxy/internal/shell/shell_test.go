@@ -118,8 +118,9 @@ func TestTheServerGetsWholeMessagesAsTheyWereRecorded(t *testing.T) {
 		ws.NewBinaryFrame(nil), ws.NewBinaryFrame([]byte("\x00"+long)), ws.NewBinaryFrame([]byte("\x00"+long+"y")), ws.NewBinaryFrame([]byte("\xff\x00")),
 	), "")
 	for _, want := range []string{"p", "\x09a\x00hidden", "", "\x00" + long, "\x00" + long, "\x00y", "\xff\x00"} {
-		frame, err := ws.ReadFrame(&r.server)
+		header, err := ws.ReadHeader(&r.server)
 		check(t, err)
+		frame := ws.Frame{Header: header, Payload: r.server.Next(int(header.Length))}
 		if got := string(ws.UnmaskFrameInPlace(frame).Payload); got != want || !frame.Header.Fin {
 			t.Errorf("the server got %.20q of %d bytes, want %.20q", got, len(got), want)
 		}
