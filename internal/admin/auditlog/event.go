@@ -1,0 +1,70 @@
+package auditlog
+
+import (
+	"net/http"
+	"strings"
+	"time"
+)
+
+// event has the fields of an audit.k8s.io Event that a Record needs. The
+// apiserver's own type would also keep the bodies, and takes longer to fill.
+type event struct {
+	Kind             string `json:"kind"`
+	APIVersion       string `json:"apiVersion"`
+	AuditID          string `json:"auditID"`
+	Stage            string `json:"stage"`
+	RequestURI       string `json:"requestURI"`
+	Verb             string `json:"verb"`
+	User             user   `json:"user"`
+	ImpersonatedUser user   `json:"impersonatedUser"`
+	ObjectRef        Object `json:"objectRef"`
+	ResponseStatus   struct {
+		Code int `json:"code"`
+	} `json:"responseStatus"`
+	Received    string      `json:"requestReceivedTimestamp"`
+	Annotations annotations `json:"annotations"`
+
+	// Items are those of an EventList, which the apiserver sends to a webhook.
+	Items []event `json:"items"`
+}
+
+type user struct {
+	Username string   `json:"username"`
+	Groups   []string `json:"groups"`
+}
+
+type annotations struct {
+	Decision        string `json:"authorization.k8s.io/decision"`
+	Tenant          string `json:"gatehouse.dev/tenant"`
+	Profile         string `json:"gatehouse.dev/profile"`
+	Approval        string `json:"gatehouse.dev/approval"`
+	Change          string `json:"gatehouse.dev/change"`
+	RefusalsCounted string `json:"gatehouse.dev/refusals-counted"`
+}
+
+func (e *event) isAudit() bool { return strings.HasPrefix(e.APIVersion, "audit.k8s.io/") }
+
+// isFinal reports whether no later stage of the request will be recorded.
+func (e *event) isFinal() bool { return e.Stage != "RequestReceived" && e.Stage != "ResponseStarted" }
+
+func (e *event) record() Record {
+	r := Record{
+		User: e.User.Username, Groups: e.User.Groups, ImpersonatedUser: e.ImpersonatedUser.Username,
+		Verb: e.Verb, URI: e.RequestURI, Object: e.ObjectRef, Code: e.ResponseStatus.Code,
+		Decision: e.Annotations.Decision,
+		Tenant:   e.Annotations.Tenant, Profile: e.Annotations.Profile, Approval: e.Annotations.Approval,
+	}
+	r.Time, _ = time.Parse(time.RFC3339Nano, e.Received) // zero if it is absent
+
+	// The apiserver copies a namespace from the body, even for a resource that has none.
+	path, _, _ := strings.Cut(r.URI, "?")
+	if !strings.Contains(path, "/namespaces/") {
+		r.Object.Namespace = ""
+	}
+
+	// A 403 after the apiserver's own "allow" is about the object, as a full quota is.
+	authorized := r.Decision == "allow" && r.Tenant == ""
+	forbidden := r.Code == http.StatusForbidden && !authorized
+	r.Refused = r.Decision == "forbid" || r.Code == http.StatusUnauthorized || forbidden
+	return r
+}
