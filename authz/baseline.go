@@ -132,14 +132,19 @@ func CouldBePlural(resource, kind string) bool {
 	return len(resource) >= len(kind) && strings.EqualFold(resource[:len(kind)-1], kind[:len(kind)-1])
 }
 
-// touchesBaseline returns why a request could undo a baseline, or "".
+// touchesBaseline returns why a request could undo a baseline, or the marks by
+// which a namespace counts towards its tenant's max, or "".
 func (p *Policy) touchesBaseline(req *Request) string {
-	if len(p.baselines) == 0 || req.reads() {
+	if req.reads() {
 		return ""
 	}
+	changesNamespace := isNamespaces(req.APIGroup, req.Resource) && req.stores() && req.Namespace != ""
+	if changesNamespace && slices.ContainsFunc(p.tenants, func(t *tenant) bool { return t.owned.has(req.Namespace) }) {
+		return "a self-service Namespace is marked as its tenant's, so only an administrator can change it"
+	}
 	for _, b := range p.baselines[req.Namespace] {
-		if isNamespaces(req.APIGroup, req.Resource) && req.stores() && len(b.Labels) > 0 {
-			return "the Namespace's labels are part of a baseline, which only an administrator can change"
+		if changesNamespace {
+			return "the Namespace's labels and annotations are part of a baseline, which only an administrator can change"
 		}
 		for _, object := range b.Objects {
 			kind := object.GroupVersionKind()

@@ -1,6 +1,8 @@
 package authz
 
 import (
+	"strings"
+
 	"gatehouse.dev/gatehouse/internal/document"
 )
 
@@ -36,8 +38,12 @@ func (c *namespaceClaims) eachStart(t *tenant, visit func(start, text string)) {
 			}
 		}
 	}
+	// The namespace of a set's object was there before the tenant, whoever made it.
+	home, _, namespaced := strings.Cut(t.origin.Object, "/")
 	for _, namespace := range t.named {
-		visitStarts(namespace, namespace)
+		if !namespaced || namespace != home {
+			visitStarts(namespace, namespace)
+		}
 	}
 	if t.selfService != nil {
 		visitStarts(t.selfService.Prefix, t.selfService.Prefix+all)

@@ -245,3 +245,29 @@ func TestLiveManifestsBindWhatTheFilesCannotKnow(t *testing.T) {
 		t.Errorf("got the bindings\n%s", strings.Join(bindings, "\n"))
 	}
 }
+
+func TestNoConfinedTenantChangesANamespacesMarks(t *testing.T) {
+	const rest = `skipGuards: [escapes], members: [{source: corp, user: u, profile: cluster-admin}]}`
+	p := policyOf(t, doc("Tenant", "pay", `{namespaces: [plain], selfService: {prefix: pr-, max: 1, profiles: [cluster-admin]}, `+rest)+
+		doc("Tenant", "quota", `{namespaces: [limited], baseline: {quota: {pods: 1}}, `+rest)+
+		doc("Tenant", "guest", `{namespaceSelector: {matchLabels: {`+nsmark.TenantLabel+`: pay}}, `+rest))
+	wantDecisions(t, p.WithNamespaces(namespacesOf(t, "pr-1"+madeByPay)),
+		[3]string{"u", "patch namespaces - limited", "baseline"},
+		[3]string{"u", "patch namespaces - pr-1", "self-service"},
+		[3]string{"u", "update namespaces/status - pr-1", "self-service"},
+		[3]string{"u", "update namespaces/finalize - pr-1", "self-service"},
+		[3]string{"u", "delete namespaces - pr-1", "allowed"},
+		[3]string{"u", "patch namespaces - plain", "allowed"},
+	)
+}
+
+// The answer to such a patch is the Namespace.
+func TestNoStandInShowsANamespaceThatAGuardHides(t *testing.T) {
+	for verb, shown := range map[string]bool{"delete": true, "get": false, `"*"`: false} {
+		guard := doc("Guard", "g", `{rules: [{apiGroups: [""], resources: [namespaces], verbs: [`+verb+`], deny: hidden}]}`)
+		grant := policyOf(t, payments+guard).StandIn(corpUser("reader"), requestOf("patch namespaces - prod"), noon)
+		if (grant != nil) != shown {
+			t.Errorf("under a guard on %s, a patch shows the Namespace: %t", verb, grant != nil)
+		}
+	}
+}

@@ -35,13 +35,20 @@ func (p *Policy) StandIn(id *authn.Identity, req Request, now time.Time) *Grant 
 	for _, m := range p.Memberships(id, now) {
 		t := m.Grant.tenant
 		mayNameOwn := wholeNamespace && req.Verb == "create" && len(t.namespaces) > 0
-		patchesOwn := wholeNamespace && req.Verb == "patch" && t.namespaces.has(req.Name)
+		patchesOwn := wholeNamespace && req.Verb == "patch" && t.namespaces.has(req.Name) && !p.hidesNamespace(t, req)
 		yetToMake := t.mayMake(req.Namespace) && !t.namespaces.has(req.Namespace)
 		if !t.suspended && (mayNameOwn || patchesOwn || yetToMake) {
 			return m.Grant
 		}
 	}
 	return nil
+}
+
+// hidesNamespace reports whether a guard keeps a tenant from reading the
+// Namespace, which the answer to a patch would show.
+func (p *Policy) hidesNamespace(t *tenant, req Request) bool {
+	req.Verb, req.MayCreate = "get", false
+	return p.prohibition(t, &req) != nil
 }
 
 // Has reports whether a namespace is within one of id's confined grants.

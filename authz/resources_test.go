@@ -121,3 +121,15 @@ func TestUnchangedTenantsAreNotCompiledAgain(t *testing.T) {
 		t.Errorf("a new guard changed only %v", got)
 	}
 }
+
+func TestSetServesAnObjectInASelfServiceNamespace(t *testing.T) {
+	made := func(name, namespaces string) string { return doc("Tenant", name, `{namespaces: [`+namespaces+`]}`) }
+	r := resourcesOf(t, made("before", "pr-1")+editor("pay", `selfService: {prefix: pr-, max: 1, profiles: [edit]}`)+made("after", "pr-1")+made("wider", "pr-1, pr-1-more"))
+	for _, i := range []int{0, 2, 3} {
+		r.Tenants[i].Origin.Set, r.Tenants[i].Origin.Object = "set", "pr-1/object"
+	}
+	p, rejected := joined(t, "", r)
+	if want := []string{"after", "before", "pay"}; !slices.Equal(p.Tenants(), want) {
+		t.Errorf("got the tenants %v and the problems %v", p.Tenants(), rejected)
+	}
+}
