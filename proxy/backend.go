@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"sync"
 
+	"golang.org/x/sync/singleflight"
+
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/proxy/internal/barrier"
@@ -30,6 +32,8 @@ type backend struct {
 	transport impersonatingOnly
 	ownUser   ownUser
 	localAPIs checked.LocalAPIs
+	// probes are the questions for the controller.
+	probes singleflight.Group
 	// merger has the feeds and the barriers.
 	merger *merge.Merger
 }

@@ -75,6 +75,7 @@ func (p *Proxy) namespaceRequest(s *sender, grant *authz.Grant, denial error, bo
 		Call:    wire.Call{Query: req.url.Query(), ContentType: req.in.Header.Get("Content-Type"), Body: body},
 		Send:    s.send,
 		Cluster: backend.cluster,
+		Probes:  &backend.probes,
 		Policy:  func() *authz.Policy { return p.publisher.snapshot().Policy },
 		OwnUser: func(ctx context.Context) (string, error) { return backend.ownUser.name(ctx, backend.cluster.Client) },
 		Turn: func(ctx context.Context, grant *authz.Grant) (func(), error) {

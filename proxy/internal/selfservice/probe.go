@@ -20,9 +20,13 @@ const probeWait = 3 * time.Second
 // The age of its Lease would not do: one that was killed a moment ago would
 // leave the namespace pending, and Gatehouse has no right to delete it.
 func (r *Request) askForController(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, probeWait)
-	defer cancel()
-	if err := r.probe(ctx); err != nil {
+	_, err, _ := r.Probes.Do("", func() (any, error) {
+		// Others may be waiting for this answer after its first caller has left.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeWait)
+		defer cancel()
+		return nil, r.probe(ctx)
+	})
+	if err != nil {
 		return wire.Refuse(http.StatusServiceUnavailable, "the Gatehouse controller, which prepares new namespaces, is not running or cannot work, so nothing was created; try again later, or tell an administrator").Because(err)
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"time"
 
+	"golang.org/x/sync/singleflight"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,6 +48,9 @@ type Request struct {
 	Policy func() *authz.Policy
 	// OwnUser returns who Gatehouse's credential is.
 	OwnUser func(context.Context) (string, error)
+	// Probes lets a replica's creates share one question for the controller. All
+	// go to one Lease, on which a burst would keep the controller from answering.
+	Probes *singleflight.Group
 	// Turn lets one of a tenant's creates go at a time.
 	Turn func(context.Context, *authz.Grant) (leave func(), err error)
 	// Creating is told the grant that makes a new namespace.
