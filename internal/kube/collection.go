@@ -51,6 +51,9 @@ type Collection[T Object] struct {
 	// Key tells Follow's objects apart. By default their names do, which is not
 	// enough across namespaces.
 	Key func(T) string
+	// Trim, if set, gets each object as soon as it is decoded, with the size of
+	// its JSON, so that a list need not hold all that the objects have.
+	Trim func(object T, size int)
 }
 
 func (c Collection[T]) key(object T) string {
@@ -61,9 +64,85 @@ func (c Collection[T]) key(object T) string {
 }
 
 type listPage[T Object] struct {
-	metav1.TypeMeta
-	metav1.ListMeta `json:"metadata"`
-	Items           []T `json:"items"`
+	metav1.ListMeta
+	Kind  string
+	Items []T
+}
+
+// readPage decodes the items one by one. The apiserver stores an object that is
+// nested as deeply as a decoder goes, so the list around it would be too deep.
+func (c Collection[T]) readPage(ctx context.Context, query url.Values) (page listPage[T], err error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	body, err := withQuery(c.Client.rest.Get().AbsPath(c.Path), query).Stream(ctx)
+	if err != nil {
+		return page, err
+	}
+	defer body.Close()
+	decoder := json.NewDecoder(body)
+	readItem := func() error {
+		var text json.RawMessage
+		if err := decoder.Decode(&text); err != nil {
+			return err
+		}
+		item, err := c.decode(text)
+		page.Items = append(page.Items, item)
+		return err
+	}
+	err = readMembers(decoder, func(key string) error {
+		switch key {
+		case "kind":
+			return decoder.Decode(&page.Kind)
+		case "metadata":
+			return decoder.Decode(&page.ListMeta)
+		case "items":
+			return readEach(decoder, '[', readItem)
+		}
+		return decoder.Decode(&json.RawMessage{})
+	})
+	if err != nil {
+		return page, fmt.Errorf("decode the answer from %s: %w", c.Path, err)
+	}
+	_, err = io.Copy(io.Discard, body) // so that the connection is used again
+	return page, err
+}
+
+func (c Collection[T]) decode(text []byte) (object T, err error) {
+	err = json.Unmarshal(text, &object)
+	if err == nil && c.Trim != nil && !isNil(object) {
+		c.Trim(object, len(text))
+	}
+	return object, err
+}
+
+// readMembers has read decode the value of each member of an object.
+func readMembers(decoder *json.Decoder, read func(key string) error) error {
+	return readEach(decoder, '{', func() error {
+		token, err := decoder.Token()
+		if err != nil {
+			return err
+		}
+		key, _ := token.(string) // the decoder allows nothing else here
+		return read(key)
+	})
+}
+
+// readEach has read decode each part of an object or an array, of which null has none.
+func readEach(decoder *json.Decoder, start json.Delim, read func() error) error {
+	token, err := decoder.Token()
+	if err != nil || token == nil {
+		return err
+	}
+	if token != start {
+		return fmt.Errorf("found %q in place of %q", fmt.Sprint(token), start)
+	}
+	for decoder.More() {
+		if err := read(); err != nil {
+			return err
+		}
+	}
+	_, err = decoder.Token()
+	return err
 }
 
 // List returns the objects and their resourceVersion. It sees every write that
@@ -72,9 +151,7 @@ func (c Collection[T]) List(ctx context.Context) (objects []T, version string, e
 	query := c.query()
 	query.Set("limit", pageSize)
 	for {
-		pageCtx, cancel := context.WithTimeout(ctx, CallTimeout)
-		page, err := Get[listPage[T]](pageCtx, c.Client, c.Path, query)
-		cancel()
+		page, err := c.readPage(ctx, query)
 		if err != nil {
 			return nil, "", err
 		}
@@ -127,7 +204,7 @@ func (c Collection[T]) openWatch(ctx context.Context, version string) (*eventRea
 		cancel()
 		return nil, err
 	}
-	return &eventReader[T]{ctx: ctx, cancel: cancel, body: body, decoder: json.NewDecoder(body)}, nil
+	return &eventReader[T]{ctx: ctx, cancel: cancel, body: body, decoder: json.NewDecoder(body), decode: c.decode}, nil
 }
 
 // eventReader reads the body of one watch.
@@ -136,6 +213,7 @@ type eventReader[T Object] struct {
 	cancel  context.CancelFunc
 	body    io.Closer
 	decoder *json.Decoder
+	decode  func([]byte) (T, error)
 }
 
 // next returns io.EOF if the watch has ended and another can resume it.
@@ -144,7 +222,17 @@ func (r *eventReader[T]) next() (watch.EventType, T, error) {
 		event  metav1.WatchEvent
 		object T
 	)
-	if err := r.decoder.Decode(&event); err != nil {
+	// As in a list, the event around an object could be too deep to decode whole.
+	err := readMembers(r.decoder, func(key string) error {
+		switch key {
+		case "type":
+			return r.decoder.Decode(&event.Type)
+		case "object":
+			return r.decoder.Decode(&event.Object)
+		}
+		return r.decoder.Decode(&json.RawMessage{})
+	})
+	if err != nil {
 		if r.ctx.Err() != nil || utilnet.IsProbableEOF(err) || errors.Is(err, io.ErrUnexpectedEOF) {
 			err = io.EOF
 		}
@@ -157,7 +245,8 @@ func (r *eventReader[T]) next() (watch.EventType, T, error) {
 		}
 		return "", object, &failure
 	}
-	if err := json.Unmarshal(event.Object.Raw, &object); err != nil {
+	object, err = r.decode(event.Object.Raw)
+	if err != nil {
 		return "", object, fmt.Errorf("decode a watch's event: %w", err)
 	}
 	return watch.EventType(event.Type), object, nil
