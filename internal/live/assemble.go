@@ -43,6 +43,8 @@ type Assembly struct {
 	Outcomes []Outcome
 	// ObjectSets are the sets in force that read objects, from files and resources.
 	ObjectSets []*v1.TenantSet
+	// SetUIDs are those of the TenantSet resources that could be read whole.
+	SetUIDs []string
 	// Tenants are the documents that come from resources, and are in force.
 	Tenants []*authz.Tenant
 }
@@ -171,6 +173,7 @@ func (a *Assembler) takeSets(result *Assembly) (byName map[string]*v1.TenantSet,
 			o.Problem = fmt.Errorf("%w: %s wins", authz.ErrNameTaken, inFile)
 		default:
 			o.Problem = take(&set.TenantSet)
+			result.SetUIDs = append(result.SetUIDs, set.Origin.UID)
 			// The file's Tenants win one by one, so that each can pass to this set's.
 			for _, tenant := range set.tenants {
 				forValues, o.origins, o.Made = append(forValues, tenant), append(o.origins, &tenant.Origin), append(o.Made, tenant.Metadata.Name)

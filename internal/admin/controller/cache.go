@@ -24,6 +24,8 @@ const (
 	firstListWait = 10 * time.Second
 	// writeMemory is how long a write stands in for the event that should follow it.
 	writeMemory = 5 * time.Second
+	// smallObject is the most bytes of JSON that are kept of what a tenant may have written.
+	smallObject = 8 << 10
 )
 
 // cache is the install.View that follows each selection from its first Read.
@@ -121,6 +123,11 @@ func (c *cache) follow(ctx context.Context, selection install.Selection, held *c
 		Key: func(item *kube.Untyped) string {
 			return manifest.DescribeName(selection.Kind, item.GetNamespace(), item.GetName())
 		},
+		Trim: func(item *kube.Untyped, size int) {
+			if selection.NamesOnly || (selection.SmallOnly && size > smallObject) {
+				install.Abridge(&item.Unstructured)
+			}
+		},
 	}
 	// The items of Kubernetes' own lists lack their kind.
 	apiVersion := strings.TrimPrefix(strings.TrimPrefix(path.Dir(selection.Path), "/apis/"), "/api/")
@@ -128,9 +135,6 @@ func (c *cache) follow(ctx context.Context, selection install.Selection, held *c
 		item.SetManagedFields(nil)
 		item.SetAPIVersion(apiVersion)
 		item.SetKind(selection.Kind)
-		if selection.MetadataOnly {
-			maps.DeleteFunc(item.Object, func(key string, _ any) bool { return key != "metadata" })
-		}
 		return &item.Unstructured, nil
 	}
 	kube.Follow(ctx, collection, complete, func(objects map[string]*object, err error) {

@@ -118,7 +118,7 @@ func (t *term) pass(ctx context.Context) error {
 	if err := t.replan(cfg, assembly.Policy, namespaces); err != nil {
 		return err
 	}
-	changes, err := t.apply(ctx, t.plan.Creating(t.missing(namespaces)))
+	changes, err := t.apply(ctx, t.plan.Creating(t.missing(namespaces)).WithSets(assembly.SetUIDs))
 	failures, someFailed := errors.AsType[install.Failures](err)
 	if err != nil && !someFailed {
 		return err

@@ -45,7 +45,7 @@ func (t *term) admit(policy *authz.Policy, namespaces cluster.Namespaces) (pendi
 		switch {
 		case !nsmark.Pending(namespace):
 			owned[tenant]++
-		case namespace.DeletionTimestamp == nil:
+		case namespace.DeletionTimestamp == nil && !install.IsKept(policy, namespace):
 			since := t.pendingSince.Get(string(namespace.UID), time.Now)
 			pending = append(pending, pendingNamespace{namespace, tenant, time.Since(since), namespace.Annotations[nsmark.RefusedAnnotation]})
 		}

@@ -29,6 +29,9 @@ import (
 const (
 	// maxObjectsPerNamespace keeps a tenant who can create objects from growing the policy without end.
 	maxObjectsPerNamespace = 500
+	// writesPerNamespace is how many Tenants a pass writes for the objects of one
+	// namespace, so that a burst of them holds up no other tenant.
+	writesPerNamespace = 16
 	// madeDigest, on a made Tenant, covers all that the controller wrote.
 	madeDigest = "gatehouse.dev/made-digest"
 )
@@ -37,6 +40,8 @@ const (
 type setOutcome struct {
 	tenants  []string
 	problems []error
+	// unfinished says that some of its Tenants wait for the next pass.
+	unfinished bool
 }
 
 type madeKey struct {
@@ -76,7 +81,16 @@ func (t *term) makeTenants(ctx context.Context, cfg *configuration, assembly *li
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(16)
-	write := func(set string, do func() error) {
+	writes := map[string]int{}
+	write := func(tenant *object, do func() error) {
+		set, namespace := tenant.GetLabels()[live.SetLabel], tenantset.ParseSource(annotation(tenant, live.SourceAnnotation)).Namespace
+		writes[namespace]++
+		if namespace != "" && writes[namespace] > writesPerNamespace {
+			if outcome := sets[set]; outcome != nil {
+				outcome.unfinished = true
+			}
+			return
+		}
 		group.Go(func() error {
 			err := do()
 			mu.Lock()
@@ -88,18 +102,29 @@ func (t *term) makeTenants(ctx context.Context, cfg *configuration, assembly *li
 			return nil
 		})
 	}
+	isOwn := func(r *live.Resource) bool {
+		return r.MadeBy != "" && r.Object.GetLabels()[authz.InstanceLabel] == cfg.plan.Instance()
+	}
 	for name, r := range existing {
-		if r.MadeBy != "" && wanted[name] == nil && !spared[r.MadeBy] && r.Object.GetLabels()[authz.InstanceLabel] == cfg.plan.Instance() {
-			write(r.MadeBy, func() error { return t.deleteTenant(ctx, r) })
+		if wanted[name] == nil && !spared[r.MadeBy] && isOwn(r) && r.Object.GetDeletionTimestamp() == nil {
+			write(r.Object, func() error { return t.deleteTenant(ctx, r) })
 		}
 	}
+	var taken []*object
 	for name, o := range wanted {
-		r := existing[name]
-		if r == nil || annotation(r.Object, madeDigest) != annotation(o, madeDigest) {
-			write(o.GetLabels()[live.SetLabel], func() error { return t.putTenant(ctx, o, r) })
+		switch r := existing[name]; {
+		case r != nil && annotation(r.Object, madeDigest) == annotation(o, madeDigest):
+		case r != nil && !isOwn(r):
+			taken = append(taken, o)
+		case r == nil || r.Object.GetDeletionTimestamp() == nil:
+			write(o, func() error { return t.putTenant(ctx, o, r) })
 		}
 	}
 	_ = group.Wait() // failures are collected above
+	for _, o := range taken {
+		outcome := sets[o.GetLabels()[live.SetLabel]]
+		outcome.problems = append(outcome.problems, fmt.Errorf("there is already a Tenant %s, which it did not make", o.GetName()))
+	}
 	return sets, wrote
 }
 
@@ -143,7 +168,7 @@ func (t *term) readObjects(ctx context.Context, cfg *configuration, each *v1.For
 	if err != nil {
 		return nil, err
 	}
-	selection := install.Selection{Path: resource.Path(""), Kind: each.Kind, MetadataOnly: true}
+	selection := install.Selection{Path: resource.Path(""), Kind: each.Kind, NamesOnly: true}
 	if each.Selector != nil {
 		selector, err := each.Selector.Selector()
 		if err != nil {
@@ -203,7 +228,7 @@ func withPairs(m map[string]string, pairs ...string) map[string]string {
 	return joined
 }
 
-// putTenant never takes over a Tenant that somebody wrote, or that was made for another object.
+// putTenant never takes over a Tenant that was made for another object.
 func (t *term) putTenant(ctx context.Context, wanted *object, existing *live.Resource) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
@@ -213,8 +238,6 @@ func (t *term) putTenant(ctx context.Context, wanted *object, existing *live.Res
 	switch {
 	case existing == nil:
 		stored, err = kube.Create(ctx, t.client, live.Path("Tenant"), wanted)
-	case existing.MadeBy == "", existing.Object.GetLabels()[authz.InstanceLabel] != wanted.GetLabels()[authz.InstanceLabel]:
-		return fmt.Errorf("there is already a Tenant %s, which it did not make", name)
 	case existing.MadeBy != wanted.GetLabels()[live.SetLabel], annotation(existing.Object, live.SourceAnnotation) != annotation(wanted, live.SourceAnnotation):
 		return t.deleteTenant(ctx, existing) // the next pass makes it anew
 	default:

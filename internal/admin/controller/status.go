@@ -77,7 +77,7 @@ func (r *result) failuresOf(tenant string) []error {
 	return failures
 }
 
-// statusOf returns false while a write has met another's, since the next pass will know more.
+// statusOf returns false while a write has met another's or has to wait, since the next pass will know more.
 func statusOf(o live.Outcome, set *setOutcome, r *result) (status v1.Status, known bool) {
 	status.ObservedGeneration = o.Object.GetGeneration()
 	ready := metav1.Condition{Type: v1.ConditionReady, Status: metav1.ConditionTrue, Reason: reasonReady, ObservedGeneration: status.ObservedGeneration}
@@ -106,6 +106,8 @@ func statusOf(o live.Outcome, set *setOutcome, r *result) (status v1.Status, kno
 	nameTaken := errors.Is(o.Problem, authz.ErrNameTaken)
 	switch {
 	case slices.ContainsFunc(failures, apierrors.IsConflict):
+		return status, false
+	case o.Kind == "TenantSet" && o.Problem == nil && set != nil && set.unfinished && len(set.problems) == 0:
 		return status, false
 	case o.Problem != nil && !nameTaken:
 		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, reasonInvalid, message(o.Problem)

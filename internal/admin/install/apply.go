@@ -43,6 +43,7 @@ func (s *Survey) Apply(ctx context.Context, dryRun bool) ([]Change, error) {
 	a := &applier{Survey: s, dryRun: dryRun, changes: make([]Change, 0, len(p.objects)), bare: map[string]bool{}}
 	a.createMark(ctx)
 	a.createNamespaces(ctx)
+	a.keepNamed(ctx)
 	a.markOwners(ctx)
 	a.installBaselines(ctx)
 	a.put(ctx, roles)

@@ -72,6 +72,11 @@ func (a *applier) installBaselines(ctx context.Context) {
 			return w.action, err
 		}})
 	}
+	a.runOrStayBare(ctx, tasks)
+}
+
+// runOrStayBare keeps new bindings out of the namespace of each task that fails.
+func (a *applier) runOrStayBare(ctx context.Context, tasks []task) {
 	earlier := len(a.failures)
 	a.run(ctx, tasks)
 	for _, f := range a.failures[earlier:] {
@@ -189,7 +194,7 @@ func (w *baselineWriter) changedLabels(wanted baseline, was baselineRecord, tena
 // find returns where an object is served, and the object if it has the baseline's label.
 func (w *baselineWriter) find(ctx context.Context, entry baselineEntry) (Resource, installedObject, error) {
 	resource, err := w.plan.memory.kinds.Find(ctx, w.client, entry.APIVersion, entry.Kind)
-	found := installedObject{selection: Selection{Path: resource.Path(""), Kind: entry.Kind, Labels: baselineKey}}
+	found := installedObject{selection: Selection{Path: resource.Path(""), Kind: entry.Kind, Labels: baselineKey, SmallOnly: true}}
 	found.description = manifest.DescribeName(entry.Kind, w.seen.namespace.GetName(), entry.Name)
 	switch {
 	case err != nil:
@@ -202,11 +207,18 @@ func (w *baselineWriter) find(ctx context.Context, entry baselineEntry) (Resourc
 	installed, err := w.read(ctx, found.selection)
 	found.object = installed[found.description]
 	w.seen.objects = append(w.seen.objects, found)
+	if found.object != nil && found.object.Object[abridgedKey] != nil {
+		found.object, err = kube.Get[object](ctx, w.client, resource.Path(found.object.GetNamespace())+"/"+entry.Name, nil)
+		if kube.Absent(err) {
+			err = nil
+		}
+	}
 	return resource, found, err
 }
 
-// putObject replaces the whole body, so that nothing stays of an object that a
-// tenant made under that name beforehand.
+// putObject replaces the whole body, and the first time the metadata too, so that
+// nothing stays of an object that a tenant made under that name beforehand. With
+// an ownerReference the tenant could have Kubernetes delete it.
 func (w *baselineWriter) putObject(ctx context.Context, wanted *object, last baselineEntry) (baselineEntry, error) {
 	entry := entryOf(wanted)
 	entry.Sent = digestOf(wanted.Object)
@@ -215,7 +227,11 @@ func (w *baselineWriter) putObject(ctx context.Context, wanted *object, last bas
 		return entry, err
 	}
 	next := wanted.DeepCopy()
-	if installed := found.object; installed != nil {
+	switch installed := found.object; {
+	case installed == nil:
+	case last.Name == "":
+		next.SetResourceVersion(installed.GetResourceVersion())
+	default:
 		next, _ = manifest.Updated(installed, wanted)
 		sameMetadata := maps.Equal(next.GetLabels(), installed.GetLabels()) && maps.Equal(next.GetAnnotations(), installed.GetAnnotations())
 		entry.Stored = bodyDigest(installed)

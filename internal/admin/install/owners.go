@@ -8,14 +8,37 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/kube/nsmark"
 )
 
+// IsKept reports whether a pending namespace is no member's, but one that a
+// tenant lists or has rules in. Requests are served there, so nothing may delete it.
+func IsKept(policy *authz.Policy, namespace *metav1.ObjectMeta) bool {
+	return policy.Owner(namespace) == "" && slices.Contains(policy.Namespaces(), namespace.Name)
+}
+
+// keepNamed takes the pending mark off such namespaces, before anybody is bound there.
+func (a *applier) keepNamed(ctx context.Context) {
+	var tasks []task
+	for description, o := range a.namespaces {
+		_, pending, _ := unstructured.NestedString(o.Object, "metadata", "annotations", nsmark.PendingAnnotation)
+		if !pending || isTerminating(o) || !IsKept(a.plan.policy, cluster.Summarize(o)) {
+			continue
+		}
+		tasks = append(tasks, task{Change: Change{Object: description, Namespace: o.GetName(), live: true}, do: func(ctx context.Context) (Action, error) {
+			return Updated, a.patchNamespace(ctx, o, kube.MetadataPatch{Annotations: map[string]*string{nsmark.PendingAnnotation: nil, nsmark.RefusedAnnotation: nil}})
+		}})
+	}
+	a.runOrStayBare(ctx, tasks)
+}
+
 // markOwners keeps the marks on self-service namespaces true. A namespace gets
 // the mark of a resource that will take over from its tenant's file, and loses
-// the file's when no file has its tenant, so that a later one does not inherit it.
+// the file's or the set's when that no longer has its tenant, so that a later one
+// does not inherit it.
 func (a *applier) markOwners(ctx context.Context) {
 	if !a.plan.live {
 		return
@@ -45,8 +68,11 @@ func (p *Plan) ownerMarks(namespace *metav1.ObjectMeta) []string {
 	switch {
 	case p.policy.Owner(namespace) != "":
 		return current
-	case namespace.Annotations[nsmark.InstanceAnnotation] == string(p.instance) && !slices.Contains(current, nsmark.FileOwner):
-		return slices.DeleteFunc(marks, func(mark string) bool { return mark == nsmark.FileOwner })
+	case namespace.Annotations[nsmark.InstanceAnnotation] == string(p.instance):
+		return slices.DeleteFunc(marks, func(mark string) bool {
+			outlivesTenant := mark == nsmark.FileOwner || slices.Contains(p.setMarks, mark)
+			return outlivesTenant && !slices.Contains(current, mark)
+		})
 	}
 	return marks
 }

@@ -35,6 +35,8 @@ type Plan struct {
 	objects                    []*wanted
 	// live says that objects has all of the live instance, and so prunes it.
 	live bool
+	// setMarks are the owner marks of the sets whose tenants are all known.
+	setMarks []string
 	// holds are put on the tenants' roles and bindings.
 	holds bool
 	// mark is the Lease by which a server tells a lost state from a new one.
@@ -153,6 +155,14 @@ func (p *Plan) Creating(namespaces []string) *Plan {
 	if state := p.options.StateNamespace; state != "" && !slices.Contains(namespaces, state) {
 		next.namespaces = append(next.namespaces, state)
 	}
+	return &next
+}
+
+// WithSets returns the plan with the UIDs of the TenantSet resources that could
+// be read. A tenant that such a set no longer makes loses its namespaces for good.
+func (p *Plan) WithSets(uids []string) *Plan {
+	next := *p
+	next.setMarks = uids
 	return &next
 }
 

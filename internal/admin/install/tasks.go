@@ -121,14 +121,15 @@ type retries struct {
 }
 
 type retry struct {
-	err   error
-	pause time.Duration
-	at    time.Time
+	action Action
+	err    error
+	pause  time.Duration
+	at     time.Time
 }
 
 const firstPause, longestPause = 250 * time.Millisecond, 2 * time.Minute
 
-// try returns a task's last error while its pause lasts.
+// try returns a task's last result while its pause lasts.
 func (r *retries) try(ctx context.Context, t task) (action Action, err error) {
 	key := t.Object + " " + t.goal
 	r.mu.Lock()
@@ -145,10 +146,10 @@ func (r *retries) try(ctx context.Context, t task) (action Action, err error) {
 		}
 		// What fails slowly holds up a pass, so it waits the longer.
 		pause := max(min(2*last.pause, longestPause), firstPause, 10*time.Since(started))
-		last = retry{err, pause, time.Now().Add(pause)}
+		last = retry{action, err, pause, time.Now().Add(pause)}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.failed.Keep(key, last)
-	return action, last.err
+	return last.action, last.err
 }

@@ -3,7 +3,9 @@ package install
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -18,8 +20,21 @@ import (
 // Selection is the objects of a collection that have certain labels.
 type Selection struct {
 	Path, Kind, Labels string
-	// MetadataOnly lets a View drop the rest of each object.
-	MetadataOnly bool
+	// NamesOnly lets a View abridge each object, and SmallOnly each large one.
+	// They are for selections that tenants can add to.
+	NamesOnly, SmallOnly bool
+}
+
+// abridgedKey stands in an object in place of what Abridge has dropped.
+const abridgedKey = "gatehouse.dev/abridged"
+
+// Abridge drops all of an object but what says which one it is, and how old.
+func Abridge(o *object) {
+	metadata, _ := o.Object["metadata"].(map[string]any)
+	maps.DeleteFunc(metadata, func(key string, _ any) bool {
+		return !slices.Contains([]string{"name", "namespace", "resourceVersion", "creationTimestamp", "deletionTimestamp"}, key)
+	})
+	o.Object = map[string]any{"metadata": metadata, abridgedKey: true}
 }
 
 // A View shows what a cluster holds. `apply` lists it, and the controller keeps a copy.
@@ -73,9 +88,12 @@ func (k *Kinds) Find(ctx context.Context, client *kube.Client, apiVersion, kind 
 	return found.Resource, found.err
 }
 
+const discoveryTimeout = 10 * time.Second
+
 func discover(ctx context.Context, client *kube.Client, apiVersion, kind string) foundKind {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, discoveryTimeout)
 	defer cancel()
+	started := time.Now()
 	list, err := kube.Get[metav1.APIResourceList](ctx, client, apiPath(apiVersion), nil)
 	if err == nil {
 		for _, resource := range list.APIResources {
@@ -87,7 +105,8 @@ func discover(ctx context.Context, client *kube.Client, apiVersion, kind string)
 	if err == nil || apierrors.IsNotFound(err) {
 		err = fmt.Errorf("the cluster has no kind %s in %s; `kubectl api-resources` lists those that it has", kind, apiVersion)
 	}
-	return foundKind{err: err, until: time.Now().Add(2 * time.Second)}
+	// What fails slowly, as an aggregated API can, holds up a pass, so it waits the longer.
+	return foundKind{err: err, until: time.Now().Add(max(2*time.Second, 10*time.Since(started)))}
 }
 
 // Path returns the collection in a namespace, or in all of them.
