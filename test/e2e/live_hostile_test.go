@@ -17,6 +17,8 @@ func (s *liveSite) testPlantedObject(t *testing.T) {
 	kubectl.Input(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, spec: {podSelector: {}}, metadata: {name: closed, namespace: plant,
   labels: {gatehouse.dev/baseline: plant, planted: a}, annotations: {planted: `+strings.Repeat("b", 50000)+`}, finalizers: [example.com/planted],
   ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: owner, uid: `+owner+`}]}}`, "create", "-f", "-").OK(t)
+	// A quota's scopes cannot be changed.
+	s.admin.Run("-n", "plant", "create", "quota", "gatehouse-plant", "--hard=pods=1000", "--scopes=BestEffort").OK(t)
 	s.apply(t, "Tenant", "plant", selfServing+liveEditors, "Ready")
 	if stored := s.admin.Run("-n", "plant", "get", "networkpolicy", "closed", "-o", "yaml").OK(t); strings.Contains(stored, "planted") || strings.Contains(stored, owner) {
 		t.Errorf("the baseline's object has kept the tenant's metadata:\n%s", strings.ReplaceAll(stored, "bb", ""))

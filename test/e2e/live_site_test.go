@@ -54,6 +54,11 @@ func TestLiveTenants(t *testing.T) {
 			"SetOfClusters":                  s.testClusterSet,
 			"KarmadaExecutionNamespaceEnds":  s.testExecutionNamespace,
 			"BadBaselineLeavesNothingBehind": s.testBadBaseline,
+			"PlantedObjectIsReplacedWhole":   s.testPlantedObject,
+			"ListedNamespaceIsNotPending":    s.testListedWhilePending,
+			"ReturningValueInheritsNothing":  s.testValueComesBack,
+			"BurstOfCreatesJamsNothing":      s.testRefusedCreates,
+			"OddObjectStopsNoSet":            s.testOddObjects,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

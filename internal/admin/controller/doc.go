@@ -17,6 +17,6 @@
 //
 // It holds an administrator's credential, and takes no request from a caller.
 // Of what tenants can write it reads the names of the objects that sets select,
-// and pending namespaces. It deletes no namespace but a pending one, in which
-// no request has been served.
+// and pending namespaces. It deletes no namespace but a pending one that no
+// tenant lists, in which no request has been served.
 package controller

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -269,7 +271,27 @@ func (w *baselineWriter) replace(ctx context.Context, collection string, next *o
 		}
 		next.SetResourceVersion(other.GetResourceVersion())
 	}
-	return kube.Update(ctx, w.client, path, next)
+	stored, err := kube.Update(ctx, w.client, path, next)
+	if next.GetKind() != "ResourceQuota" || !onlyScopesDiffer(err) {
+		return stored, err
+	}
+	// Unlike other kinds, a quota holds nothing that would be lost.
+	if err := kube.Delete(ctx, w.client, path, *metav1.NewRVDeletionPrecondition(next.GetResourceVersion())); err != nil {
+		return nil, err
+	}
+	next.SetResourceVersion("")
+	return kube.Create(ctx, w.client, collection, next)
+}
+
+// onlyScopesDiffer reports whether a quota was refused for no other reason than
+// that its scopes cannot be changed.
+func onlyScopesDiffer(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || status.ErrStatus.Details == nil {
+		return false
+	}
+	causes := status.ErrStatus.Details.Causes
+	return len(causes) == 1 && causes[0].Field == "spec.scopes" && strings.HasSuffix(causes[0].Message, validation.FieldImmutableErrorMsg)
 }
 
 // removeObject is tried again at the next change if it fails: what is left over grants nothing.
