@@ -93,8 +93,8 @@ func (s *liveSite) testSelectorAndDrift(t *testing.T) {
 	for _, damage := range []string{
 		"label namespace picked --overwrite pod-security.kubernetes.io/enforce=privileged",
 		`patch networkpolicy closed --type=merge -p={"spec":{"ingress":[{}]}}`,
-		"delete resourcequota gatehouse-pick",
-		"delete rolebindings --all",
+		"delete resourcequota gatehouse-pick --wait=false",
+		"delete rolebindings --all --wait=false", // kubectl could take the new one for the old, and wait for ever
 		`patch rolebinding live.live:tenant:pick:edit:clusterrole:edit -p={"subjects":[{"kind":"User","name":"mallory"}]}`,
 	} {
 		s.admin.Run(strings.Fields("-n picked " + damage)...).OK(t)
