@@ -147,3 +147,19 @@ func TestARollCallNamesTheSilentAndKeepsUsesAcrossRestarts(t *testing.T) {
 		}
 	})
 }
+
+// A command that was suspended has lost its Lease, and does not know it.
+func TestACommandThatWasOvertakenBringsNoKeyBack(t *testing.T) {
+	ctx, store := t.Context(), authtest.Must(state.OpenDir(t.TempDir()))
+	leaked := authtest.Must(Open(ctx, store, SigningKey))
+	staged := authtest.Must(leaked.Stage(ctx, store))
+	fresh := authtest.Must(staged.Replace(ctx, store))
+	for name, step := range map[string]func(context.Context, state.Store) (*Ring, error){
+		"Stage": leaked.Stage, "Switch": staged.Switch, "Finish": staged.Finish, "Replace": staged.Replace,
+	} {
+		_, err := step(ctx, store)
+		if stored := authtest.Must(Read(ctx, store, SigningKey)); err == nil || stored.step() != fresh.step() {
+			t.Errorf("%s gave %v, and left %s", name, err, stored.step())
+		}
+	}
+}

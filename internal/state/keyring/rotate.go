@@ -26,14 +26,14 @@ func (r *Ring) Stage(ctx context.Context, store state.Store) (*Ring, error) {
 		return nil, err
 	}
 	next := &Ring{Key: r.Key, Old: r.New, New: fresh, Started: time.Now().UTC(), Staged: true}
-	return next, next.save(ctx, store)
+	return next, r.moveTo(ctx, store, next)
 }
 
 // Switch has replicas hand out the staged version.
 func (r *Ring) Switch(ctx context.Context, store state.Store) (*Ring, error) {
 	next := *r
 	next.Staged = false
-	return &next, next.save(ctx, store)
+	return &next, r.moveTo(ctx, store, &next)
 }
 
 // Finish ends the old version.
@@ -62,6 +62,9 @@ func (r *Ring) fresh(ctx context.Context) (*Version, error) {
 // keepOnly lists the others as replaced first. By that list a replica that
 // missed the overlap knows the kept version for its own.
 func (r *Ring) keepOnly(ctx context.Context, store state.Store, kept *Version) (*Ring, error) {
+	if err := r.checkStored(ctx, store); err != nil {
+		return nil, err
+	}
 	replaced, err := readReplaced(ctx, store)
 	if err != nil {
 		return nil, err
@@ -81,5 +84,26 @@ func (r *Ring) keepOnly(ctx context.Context, store state.Store, kept *Version) (
 		return nil, fmt.Errorf("store the list of replaced keys: %w", err)
 	}
 	next := &Ring{Key: r.Key, New: kept}
-	return next, next.save(ctx, store)
+	return next, r.moveTo(ctx, store, next)
+}
+
+func (r *Ring) moveTo(ctx context.Context, store state.Store, next *Ring) error {
+	if err := r.checkStored(ctx, store); err != nil {
+		return err
+	}
+	return next.save(ctx, store)
+}
+
+// checkStored fails if the store has moved on from r. A command that was
+// suspended or cut off from the apiserver loses its lock without knowing, and
+// would write back a key that another has ended since.
+func (r *Ring) checkStored(ctx context.Context, store state.Store) error {
+	stored, err := Read(ctx, store, r.Key)
+	if err != nil {
+		return err
+	}
+	if stored.step() != r.step() {
+		return fmt.Errorf("another command has changed the %[1]s meanwhile; see `gatehouse rotate %[1]s --status`", r.Key)
+	}
+	return nil
 }
