@@ -167,16 +167,29 @@ func (r *rotation) status(format string) error {
 	if !slices.ContainsFunc(r.rings, inOverlap) {
 		return nil
 	}
-	return r.reportBehind(behind, "These have not followed, and --finish would shut them out:")
+	err = r.reportBehind(behind, "These have not followed, and --finish would shut them out:")
+	r.reportUnseen()
+	return err
 }
 
+// finish also completes a finish that was cut off between two keys.
 func (r *rotation) finish() error {
 	ctx := r.cmd.Context()
+	if !slices.ContainsFunc(r.rings, inOverlap) {
+		return fmt.Errorf("changed nothing: the %[1]s is not being rotated; start with `gatehouse rotate %[1]s`", r.rings[0].Key)
+	}
+	var overlapping []*keyring.Ring
 	for _, ring := range r.rings {
-		if !inOverlap(ring) {
-			return fmt.Errorf("changed nothing: the %[1]s is not being rotated; start with `gatehouse rotate %[1]s`", ring.Key)
+		switch {
+		case ring.Staged:
+			return fmt.Errorf("changed nothing: the new %[1]s has not been handed out, so nobody can have followed; run `gatehouse rotate %[1]s` again", ring.Key)
+		case inOverlap(ring):
+			overlapping = append(overlapping, ring)
+		default:
+			r.sayf("The %s has no overlap, and stays as it is.\n", ring.Key)
 		}
 	}
+	r.rings = overlapping
 	roll, err := keyring.Call(ctx, r.store)
 	if err != nil {
 		return err
@@ -196,6 +209,7 @@ func (r *rotation) finish() error {
 	if len(behind) > 0 {
 		r.reportRemedies()
 	}
+	r.reportUnseen()
 	return errors.Join(confirmed, printed)
 }
 

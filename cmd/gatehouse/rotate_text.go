@@ -81,6 +81,14 @@ func (r *rotation) reportBehind(behind []rotate.Straggler, heading string) error
 	return r.printBehind("table", behind)
 }
 
+// reportUnseen names those whom no list of callers can show.
+func (r *rotation) reportUnseen() {
+	if slices.ContainsFunc(r.rings, func(ring *keyring.Ring) bool { return ring.Key == keyring.ServingCA }) {
+		r.sayf("\nGatehouse cannot see a running program that read its CA only once. Without the old serving-ca its next\n" +
+			"connection fails, so restart it once its kubeconfig has the new one, unless `enroll --restart` does.\n")
+	}
+}
+
 func (r *rotation) printBehind(format string, behind []rotate.Straggler) error {
 	return printList(r.cmd.OutOrStdout(), format, behind, "KEY\tCALLER\tID\tWHY", func(s rotate.Straggler) []string {
 		return []string{string(s.Key), client.Printable(s.Caller), s.ID, s.Why}
