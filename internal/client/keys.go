@@ -2,10 +2,12 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	certutil "k8s.io/client-go/util/cert"
 
@@ -15,20 +17,35 @@ import (
 )
 
 // Keys asks whether a rotation needs anything of this client, and tells the
-// server which of its CAs the client trusts.
+// server which of its CAs the client trusts. The answer names CAs only if
+// Gatehouse's own verified it: another of the roots has no say over them.
 func (s *Server) Keys(ctx context.Context, credential Credential, roots []byte) (*protocol.KeysResponse, error) {
 	body, err := json.Marshal(protocol.KeysRequest{Trusts: OwnCAs(roots)})
 	if err != nil {
 		return nil, err
 	}
-	return call[protocol.KeysResponse](ctx, s, credential, protocol.KeysPath, "application/json", body)
+	var byOwnCA atomic.Bool
+	watched := &Server{URL: s.URL, Roots: s.Roots, transport: s.transport.Clone()}
+	watched.transport.TLSClientConfig.VerifyConnection = func(state tls.ConnectionState) error {
+		byOwnCA.Store(slices.ContainsFunc(state.VerifiedChains, func(chain []*x509.Certificate) bool { return isOwnCA(chain[len(chain)-1]) }))
+		return nil
+	}
+	answer, err := call[protocol.KeysResponse](ctx, watched, credential, protocol.KeysPath, "application/json", body)
+	if err == nil && !byOwnCA.Load() {
+		return &protocol.KeysResponse{Renew: answer.Renew}, nil
+	}
+	return answer, err
+}
+
+func isOwnCA(root *x509.Certificate) bool {
+	return strings.HasPrefix(root.Subject.CommonName, protocol.ServingCAPrefix)
 }
 
 // OwnCAs returns the pins of those PEM roots that are a Gatehouse's own CA.
 func OwnCAs(roots []byte) (pins []string) {
 	parsed, _ := pemfile.Roots(roots) // what cannot be read is no such CA
 	for _, root := range parsed {
-		if strings.HasPrefix(root.Subject.CommonName, protocol.ServingCAPrefix) {
+		if isOwnCA(root) {
 			pins = append(pins, certs.Pin(root))
 		}
 	}
@@ -44,7 +61,7 @@ func FollowCA(roots []byte, answer *protocol.KeysResponse) (next []byte, changed
 		return roots, false
 	}
 	offered, err := pemfile.Roots([]byte(answer.ServingCA))
-	if err != nil || len(offered) != 1 || !offered[0].IsCA {
+	if err != nil || len(offered) != 1 || !offered[0].IsCA || !isOwnCA(offered[0]) {
 		return roots, false
 	}
 	newest, own := certs.Pin(offered[0]), OwnCAs(roots)
