@@ -50,6 +50,7 @@ func (p *Proxy) serveWhoAmI(w *response, req *request, record *recorder, caller 
 		})
 	}
 	who.Recorded = policy.Records(caller, record.Received)
+	who.HelpURL = w.helpURL
 	wire.WriteJSON(w, http.StatusOK, &who)
 	return nil
 }

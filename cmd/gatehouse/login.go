@@ -90,8 +90,12 @@ func printLogin(out io.Writer, result *login.Result) error {
 	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(w, "Signed in as %s, from %s.\n", client.Printable(who.User), client.Printable(who.Source))
 	if len(who.Grants) == 0 {
-		fmt.Fprintf(w, "\nNo tenant has you as a member yet, so requests will be refused. Ask an administrator to add you.\nYour groups: %s\n",
-			cmp.Or(client.Printable(strings.Join(who.Groups, ", ")), "none"))
+		whom := "an administrator"
+		if who.HelpURL != "" {
+			whom = "at " + client.Printable(who.HelpURL)
+		}
+		fmt.Fprintf(w, "\nNo tenant has you as a member yet, so requests will be refused. Ask %s to add you.\nYour groups: %s\n",
+			whom, cmp.Or(client.Printable(strings.Join(who.Groups, ", ")), "none"))
 	} else {
 		fmt.Fprint(w, "\nTENANT\tPROFILE\tNAMESPACES\n")
 	}

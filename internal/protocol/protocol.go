@@ -92,6 +92,8 @@ type WhoAmI struct {
 	OnRequest []Offer `json:"onRequest,omitempty"`
 	// Recorded says that the caller's execs and attaches are.
 	Recorded bool `json:"recorded,omitempty"`
+	// HelpURL is where to ask for access.
+	HelpURL string `json:"helpURL,omitempty"`
 }
 
 // Grant is a caller's membership of one tenant.

@@ -11,8 +11,12 @@ func PointTo(helpURL, message string) string {
 	if helpURL == "" {
 		return message
 	}
-	message = strings.ReplaceAll(message, "an administrator can ", "ask at "+helpURL+" to ")
-	return strings.ReplaceAll(message, "ask an administrator", "ask at "+helpURL)
+	const statement = "only an administrator can "
+	return strings.NewReplacer(
+		statement, statement, // it is no advice, and so stays
+		"an administrator can ", "ask at "+helpURL+" to ",
+		"ask an administrator", "ask at "+helpURL,
+	).Replace(message)
 }
 
 // WithHelp returns the refusal with helpURL in its message. A denial gets it

@@ -57,6 +57,10 @@ func TestDenialsPointToTheHelpURL(t *testing.T) {
 	}
 	g.Get(t, "", "/api").Want(t, http.StatusUnauthorized, "for help, see "+helpURL)
 
+	w := newWorkstation(t, g)
+	login := w.run("login", g.URL+"/k8s", "--ca-file", g.Path("state/ca.crt"), "--token-file", w.write("token", bed.Provider.Token("stranger")))
+	wantText(t, login.OK(t), "Ask at "+helpURL+" to add you")
+
 	join := createToken(t, g, "agent", "--join")
 	g.Run("revoke", "--source", "gatehouse", "--user", "agent").OK(t)
 	g.Do(t, g.Request(t, join, "POST", "/gatehouse/v1/enroll", "{}")).Want(t, http.StatusUnauthorized, "revoked; ask at "+helpURL)

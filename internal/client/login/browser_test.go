@@ -3,6 +3,7 @@ package login
 import (
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -11,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
 // pageFinder passes on the sign-in address that login prints.
@@ -68,6 +71,19 @@ func TestCallbackWithoutTheStateNeitherFinishesNorEndsALogin(t *testing.T) {
 		t.Errorf("the last page is\n%s", page)
 	}
 	check(t, <-result)
+}
+
+func TestTheLastPageSendsAStrangerToTheHelpURL(t *testing.T) {
+	for helpURL, want := range map[string]string{"": "Ask an administrator to add you", "https://help/?a=<b>": "Ask at https://help/?a=&lt;b&gt; to add you"} {
+		c, err := listenForCallback(t.Context(), "", "state")
+		check(t, err)
+		c.finish(t.Context(), nil, nil)
+		page := httptest.NewRecorder()
+		c.show(page, outcome{Who: &protocol.WhoAmI{User: "alice", HelpURL: helpURL}})
+		if !strings.Contains(page.Body.String(), want) {
+			t.Errorf("the page is\n%s", page.Body)
+		}
+	}
 }
 
 func TestBadAnswersEndALoginAndWriteNothing(t *testing.T) {
