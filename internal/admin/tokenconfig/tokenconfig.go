@@ -80,8 +80,25 @@ func isOwn(path string) bool {
 	return err == nil && len(file.Clusters) == 1 && len(file.AuthInfos) == 1 && len(file.Contexts) == 1
 }
 
-// Write replaces the file at a path that has passed CheckPath.
-func Write(path string, text []byte) error { return atomicfile.Write(path, text, 0o600) }
+// Write replaces the file at a path that has passed CheckPath. In a directory
+// such as /tmp anybody may have put a file or a link there, so the token then
+// goes neither to that file's owner nor through that link.
+func Write(path string, text []byte) error {
+	parent, err := os.Stat(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	const writableByAll = 0o002
+	if parent.Mode()&writableByAll == 0 {
+		return atomicfile.Write(path, text, 0o600)
+	}
+	dir, err := atomicfile.OpenDir(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Write(filepath.Base(path), text, 0o600)
+}
 
 // Roots returns the CA behind the Gateway's certificate, or nil if that is one
 // of the system's. It warns where it cannot tell.
