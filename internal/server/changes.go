@@ -2,15 +2,19 @@ package server
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/audit"
+	"gatehouse.dev/gatehouse/internal/live"
 	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/changes"
 )
@@ -21,8 +25,28 @@ const lastPolicyRecord = "policy/last"
 
 type policySummary struct {
 	// Files is the digest of the configuration, and of the files that its sources name.
-	Files   string   `json:"files"`
-	Tenants []string `json:"tenants"`
+	Files string `json:"files"`
+	// Resources is the digest of the cluster's resources, if there are any.
+	Resources string   `json:"resources,omitempty"`
+	Tenants   []string `json:"tenants"`
+}
+
+func (s policySummary) sameDocuments(other policySummary) bool {
+	return s.Files == other.Files && s.Resources == other.Resources
+}
+
+// digestOfResources changes with every edit of a spec, and not with a status.
+func digestOfResources(objects []*live.Object) string {
+	if len(objects) == 0 {
+		return ""
+	}
+	versions := make([]string, len(objects))
+	for i, o := range objects {
+		versions[i] = fmt.Sprintf("%s %d", o.GetUID(), o.GetGeneration())
+	}
+	slices.Sort(versions)
+	sum := sha256.Sum256([]byte(strings.Join(versions, "\n")))
+	return hex.EncodeToString(sum[:])
 }
 
 // policyLog records the changes of the policy in force. Each replica records
@@ -41,14 +65,15 @@ func newPolicyLog(log *audit.Log) *policyLog {
 }
 
 // record notes each tenant that came, went or changed. Before is nil at the
-// start. Origin says where the change came from, such as a file's path.
-func (p *policyLog) record(before, after *authz.Policy, origin string) {
+// start. Resources are those that after was made from. Origin says where the
+// change came from, such as a file's path.
+func (p *policyLog) record(before, after *authz.Policy, resources []*live.Object, origin string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.latest.Tenants = after.Tenants()
+	p.latest.Tenants, p.latest.Resources = after.Tenants(), digestOfResources(resources)
 	if before == nil {
-		p.first.Tenants = p.latest.Tenants
-	} else {
+		p.first.Tenants, p.first.Resources = p.latest.Tenants, p.latest.Resources
+	} else if before != after {
 		p.recordTenants(after.ChangesSince(before).Tenants(), before.Tenants(), after.Tenants(), origin)
 	}
 	select {
@@ -122,7 +147,7 @@ func (p *policyLog) keepSummary(ctx context.Context, store state.Store) {
 			toCompare = false
 		}
 		retry = nil
-		if stored.Files == latest.Files && slices.Equal(stored.Tenants, latest.Tenants) {
+		if stored.sameDocuments(latest) && slices.Equal(stored.Tenants, latest.Tenants) {
 			continue
 		}
 		err := p.storeSummary(ctx, store, latest)
@@ -136,7 +161,7 @@ func (p *policyLog) keepSummary(ctx context.Context, store state.Store) {
 
 func (p *policyLog) recordStart(before, after policySummary) {
 	const origin = "start"
-	if before.Files != after.Files {
+	if !before.sameDocuments(after) {
 		p.recordReload(origin)
 	}
 	p.recordTenants(inOnlyOne(before.Tenants, after.Tenants), before.Tenants, after.Tenants, origin)

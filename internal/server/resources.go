@@ -34,6 +34,14 @@ type policySource struct {
 	wanted chan struct{}
 }
 
+// resources returns those that count. The caller holds the mutex.
+func (p *policySource) resources() []*live.Object {
+	if p.assembler == nil || !p.read {
+		return nil
+	}
+	return p.objects
+}
+
 // choosePolicy returns the policy that the files and the resources make, or nil.
 // At a start that needs the Guards. A reload that first asks for resources
 // leaves the files alone in force meanwhile, as they were before.
@@ -122,16 +130,20 @@ func (s *server) takeResources(objects []*live.Object, read bool) {
 	if !read {
 		return
 	}
-	if policy := s.choosePolicy(); policy != p.inForce.Load() {
-		s.serveBy(policy, "cluster", func(*proxy.Settings) {})
+	policy := s.choosePolicy()
+	if policy == p.inForce.Load() {
+		// The next start must not take an edit that changed nothing for one that it missed.
+		s.policyLog.record(policy, policy, p.resources(), "cluster")
+		return
 	}
+	s.serveBy(policy, "cluster", func(*proxy.Settings) {})
 }
 
 // serveBy puts a policy in force together with a change of the other settings.
 // The caller holds the policies' mutex.
 func (s *server) serveBy(policy *authz.Policy, origin string, change func(*proxy.Settings)) {
 	if policy != nil {
-		s.policyLog.record(s.policies.inForce.Swap(policy), policy, origin)
+		s.policyLog.record(s.policies.inForce.Swap(policy), policy, s.policies.resources(), origin)
 	}
 	s.configure(func(settings *proxy.Settings) {
 		change(settings)

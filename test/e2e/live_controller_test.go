@@ -164,9 +164,53 @@ func (s *liveSite) testMove(t *testing.T) {
 	stop()
 	t.Logf("%d requests were served meanwhile", requests)
 
+	testResourcesAreRecorded(t, g, s.admin)
 	s.admin.Run("delete", "tenant/team-a", "profile/lister").OK(t)
 	s.admin.Run("-n", "team-a", "wait", "--for=delete", "rolebinding/mover.live:tenant:team-a:lister", "--timeout=80s").OK(t)
-	g.AwaitAudit(t, auditv1.StageResponseComplete, `"verb":"delete"`)
+	awaitChange(t, "delete tenants team-a", g)
+}
+
+// testResourcesAreRecorded takes one Tenant through its life, with an edit while no server runs.
+func testResourcesAreRecorded(t *testing.T, g *testbed.Gatehouse, admin testbed.Kubectl) {
+	apply := func(user string) {
+		admin.Input(resourceText("Tenant", "passing", "namespaces: [team-a], members: [{source: corp, user: "+user+", profile: lister}]"), "apply", "-f", "-").OK(t)
+	}
+	// The log is in order, so it has the earlier changes once it has this request.
+	g.AwaitAudit(t, auditv1.StageResponseComplete, g.Get(t, "", "/api").Header.Get("Audit-ID"))
+	earlier, err := g.AuditEvents(`"gatehouse.dev/change"`)
+	testbed.Check(t, err)
+	var want []string
+	await := func(record string) {
+		t.Helper()
+		want = append(want, record)
+		testbed.Eventually(t, func() error {
+			events, err := g.AuditEvents(`"gatehouse.dev/change"`)
+			testbed.Check(t, err)
+			var got []string
+			for _, event := range events[len(earlier):] {
+				if !strings.HasPrefix(event.User.Username, "host/") || event.ResponseStatus.Code != http.StatusOK {
+					t.Fatalf("the record is %+v", event)
+				}
+				got = append(got, fmt.Sprintf("%s %q from %s", event.Annotations["gatehouse.dev/change"], event.ObjectRef.Name, event.Annotations["gatehouse.dev/origin"]))
+			}
+			if !slices.Equal(got, want) {
+				return fmt.Errorf("the records are %q, want %q", got, want)
+			}
+			return nil
+		})
+	}
+	apply("bob")
+	await(`create tenants "passing" from cluster`)
+	apply("carol")
+	await(`update tenants "passing" from cluster`)
+
+	testbed.Check(t, g.Stop())
+	apply("mallory")
+	testbed.Check(t, g.Start())
+	await(`reload configuration "" from start`)
+
+	admin.Run("delete", "tenant/passing").OK(t)
+	await(`delete tenants "passing" from cluster`)
 }
 
 func TestControllerRenewsTheUpstreamCertificate(t *testing.T) {
