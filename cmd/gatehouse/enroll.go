@@ -18,9 +18,9 @@ import (
 const joinTokenVariable = "GATEHOUSE_JOIN_TOKEN"
 
 type enrollFlags struct {
-	joinTokenFile, dir, secret, secretKubeconfig string
-	renew                                        bool
-	options                                      enroll.Options
+	joinTokenFile, dir, secret, secretKubeconfig, restart string
+	renew                                                 bool
+	options                                               enroll.Options
 }
 
 func newEnrollCommand() *cobra.Command {
@@ -44,6 +44,7 @@ running the command again renews once, and --renew keeps renewing.`,
 	flags.StringVar(&f.secret, "secret", "", "Secret for them instead, as `NAMESPACE/NAME`")
 	flags.StringVar(&f.secretKubeconfig, "secret-kubeconfig", "", "kubeconfig `file` of the cluster that holds the Secret (default: this pod's ServiceAccount)")
 	flags.StringVar(&f.options.MountPath, "mount-path", "", "`directory` in which the program finds the files, for the kubeconfig's paths; . makes them relative (default: --dir, or relative in a Secret)")
+	flags.StringVar(&f.restart, "restart", "", "`name` of a Deployment beside the Secret, to restart when a rotation changes the server's CA")
 	flags.BoolVar(&f.renew, "renew", false, "keep running, and renew the credential before half of its life has passed")
 	flags.BoolVar(&f.options.Bearer, "bearer", false, "get a token instead of a certificate, for a gateway that ends TLS")
 	flags.StringVarP(&f.options.Namespace, "namespace", "n", "", "the kubeconfig's default `namespace`")
@@ -58,6 +59,10 @@ func (f *enrollFlags) run(cmd *cobra.Command) (err error) {
 	options := f.options
 	options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	options.Store, err = f.store()
+	if err != nil {
+		return err
+	}
+	options.Restart, err = f.deployment(options.Store)
 	if err != nil {
 		return err
 	}
@@ -115,4 +120,17 @@ func (f *enrollFlags) store() (enroll.Store, error) {
 		return enroll.Dir(f.dir), nil
 	}
 	return enroll.NewSecret(f.secretKubeconfig, f.secret)
+}
+
+// deployment returns nil without --restart.
+func (f *enrollFlags) deployment(store enroll.Store) (deployment *enroll.Deployment, err error) {
+	secret, inSecret := store.(*enroll.Secret)
+	switch {
+	case f.restart == "":
+	case !inSecret:
+		err = errors.New("--restart needs --secret")
+	default:
+		deployment, err = secret.Deployment(f.restart)
+	}
+	return deployment, err
 }

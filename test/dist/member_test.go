@@ -1,6 +1,7 @@
 package dist
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -50,6 +51,8 @@ func TestKarmadaMemberJoinsByTheManual(t *testing.T) {
 	testbed.Check(t, first.Stop())
 	testbed.Check(t, m.enroll().Stop())
 
+	m.rotateServingCA()
+
 	before := m.pod("enroll").Annotations["gatehouse.dev/invitation"]
 	m.join()
 	if m.pod("enroll").Annotations["gatehouse.dev/invitation"] == before {
@@ -66,6 +69,57 @@ func TestKarmadaMemberJoinsByTheManual(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+// rotateServingCA wants the agent, which reads its CA once, restarted before it counts as having followed.
+func (m *member) rotateServingCA() {
+	trusted := func() string { return m.pod("agent").Annotations["gatehouse.dev/server-ca"] }
+	pin := func() string { return strings.TrimSpace(m.gate.Run("ca", "--pin").OK(m)) }
+	isBehind := func() bool {
+		return strings.Contains(m.gate.Run("rotate", "serving-ca", "--status").OK(m), "gatehouse:member-1")
+	}
+	allowPatchOf := func(name string) {
+		patch := `-p=[{"op": "replace", "path": "/rules/1/resourceNames/0", "value": "` + name + `"}]`
+		bed.Cluster.Kubectl.Run("-n", memberNamespace, "patch", "role", "karmada-enroll", "--type=json", patch).OK(m)
+		testbed.Check(m, bed.Cluster.SyncRBAC())
+	}
+	enrollUntil := func(output string) {
+		process := m.enroll()
+		testbed.Check(m, process.AwaitOutput(output))
+		testbed.Check(m, process.Stop())
+	}
+	if trusted() != "" {
+		m.Error("the agent was restarted without a rotation")
+	}
+	oldPin := pin()
+	m.gate.Run("rotate", "serving-ca").OK(m)
+
+	allowPatchOf("another")
+	enrollUntil("grant patch on that Deployment")
+	enrollUntil("grant patch on that Deployment") // now with both CAs from its start
+	if !isBehind() {
+		m.Error("the member counts as having followed, though its agent was not restarted")
+	}
+	allowPatchOf("karmada-agent")
+	process := m.enroll()
+	testbed.Eventually(m, func() error {
+		if isBehind() {
+			return errors.New("the member has not followed")
+		}
+		return nil
+	})
+	testbed.Check(m, process.Stop())
+	if got := trusted(); got != pin()+","+oldPin {
+		m.Errorf("the agent was restarted for %q", got)
+	}
+	m.mount(m.pod("agent"))
+	m.gate.Run("rotate", "serving-ca", "--finish").OK(m)
+	testbed.Check(m, m.readOwnNamespace())
+
+	enrollUntil("followed a rotation")
+	if got := trusted(); got != pin() {
+		m.Errorf("after the overlap the agent was restarted for %q", got)
+	}
 }
 
 func (m *member) run(script string) {

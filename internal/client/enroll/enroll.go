@@ -34,7 +34,9 @@ type Options struct {
 	// files, or "." for names relative to the kubeconfig. Once given, it is kept.
 	MountPath string
 	Store     Store
-	Logger    *slog.Logger
+	// Restart, if set, is restarted whenever a rotation has changed the stored CAs.
+	Restart *Deployment
+	Logger  *slog.Logger
 }
 
 // ErrNoJoinToken is returned when there is no enrollment to resume and nothing to start one with.
@@ -45,6 +47,8 @@ type machine struct {
 	Options
 	server  *client.Server
 	current *Enrollment
+	// restartedFor are the pins that Restart is known to have been given.
+	restartedFor string
 }
 
 // Once enrolls with a new join token or, without one, renews the stored credential.

@@ -25,14 +25,20 @@ func (m *machine) follow(ctx context.Context) (renew bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	answer, unanswered := m.server.Keys(ctx, credential, []byte(m.current.Roots))
+	// A program that still waits for its restart has not followed.
+	trusted := []byte(m.current.Roots)
+	notRestarted := m.restartProgram(ctx)
+	if notRestarted != nil {
+		trusted = nil
+	}
+	answer, unanswered := m.server.Keys(ctx, credential, trusted)
 	if unanswered != nil {
 		m.Logger.Debug("cannot ask whether a key is being rotated", "error", unanswered)
-		return false, nil
+		return false, notRestarted
 	}
 	roots, changed := client.FollowCA([]byte(m.current.Roots), answer)
 	if !changed {
-		return answer.Renew, nil
+		return answer.Renew, notRestarted
 	}
 
 	next := *m.current
@@ -50,9 +56,31 @@ func (m *machine) follow(ctx context.Context) (renew bool, err error) {
 	if err := m.use(&next); err != nil {
 		return answer.Renew, err
 	}
-	m.Logger.Info("followed a rotation of the server's CA; restart the program if it reads its CA only once", "trusted", client.OwnCAs(roots))
+	if err := m.restartProgram(ctx); err != nil {
+		return answer.Renew, err
+	}
+	if m.Restart != nil {
+		m.Logger.Info("followed a rotation of the server's CA, and restarted the program", "trusted", client.OwnCAs(roots))
+	} else {
+		m.Logger.Info("followed a rotation of the server's CA; restart the program if it reads its CA only once", "trusted", client.OwnCAs(roots))
+	}
 	_, _ = m.server.Keys(ctx, credential, roots) // it only tells the server sooner
 	return answer.Renew, nil
+}
+
+// restartProgram goes by what is stored, so it also makes up for a restart
+// that a crash or a refusal has put off.
+func (m *machine) restartProgram(ctx context.Context) error {
+	pins := strings.Join(client.OwnCAs([]byte(m.current.Roots)), ",")
+	hasFollowed := len(m.current.ReplacedCAs) > 0
+	if m.Restart == nil || !hasFollowed || pins == m.restartedFor {
+		return nil
+	}
+	if err := m.Restart.restartFor(ctx, pins); err != nil {
+		return err
+	}
+	m.restartedFor = pins
+	return nil
 }
 
 // use makes an enrollment the current one, and verifies the server as it says.

@@ -32,6 +32,8 @@ metadata:
   {{- include "member.metadata" $enroll | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-kubeconfig], verbs: [get, create, patch]}
+  # For --restart. It adds no power: whoever writes the agent's kubeconfig commands the agent.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ $name }}-agent], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -81,6 +83,7 @@ spec:
             {{- end }}
             - --secret={{ .Release.Namespace }}/{{ $name }}-kubeconfig
             - --mount-path={{ include "member.mountPath" . }}
+            - --restart={{ $name }}-agent
             - --renew
           env: {{ toJson .Values.env }}
           resources: {{ toJson .Values.enroll.resources }}
