@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,9 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"gatehouse.dev/gatehouse/authn"
+	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/admin/tokenconfig"
 	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/live"
 	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
@@ -76,7 +79,12 @@ func (k *tokenKubeconfig) deliver(cmd *cobra.Command, cfg *config.Config, secret
 	}
 	file := tokenconfig.Kubeconfig{Server: spec.URL(), Roots: k.roots, User: id.User, Token: secret, Namespace: k.namespace}
 	if file.Namespace == "" {
-		file.Namespace = firstNamespace(cfg, id)
+		policy, err := wholePolicy(cmd.Context(), cfg)
+		if err != nil {
+			cmd.PrintErrf("warning: the default namespace is chosen from the files alone; give --namespace, or mend this: %v\n", err)
+			policy = cfg.Policy
+		}
+		file.Namespace = firstNamespace(policy, id)
 	}
 	text, err := file.Encode()
 	if err != nil {
@@ -93,8 +101,26 @@ func (k *tokenKubeconfig) deliver(cmd *cobra.Command, cfg *config.Config, secret
 	return nil
 }
 
-func firstNamespace(cfg *config.Config, id *authn.Identity) string {
-	for _, membership := range cfg.Policy.Memberships(id, time.Now()) {
+// wholePolicy asks the cluster only if tenants or their namespaces come from there.
+func wholePolicy(ctx context.Context, cfg *config.Config) (*authz.Policy, error) {
+	if !cfg.Gateway.Spec.Policy.FromCluster && !cfg.Policy.NeedsNamespaces() {
+		return cfg.Policy, nil
+	}
+	cluster, err := ownClient(cfg)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	assembly, err := live.Current(ctx, cluster, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return assembly.Policy, nil
+}
+
+func firstNamespace(policy *authz.Policy, id *authn.Identity) string {
+	for _, membership := range policy.Memberships(id, time.Now()) {
 		for _, namespace := range membership.Grant.Namespaces() {
 			if len(validation.IsDNS1123Label(namespace)) == 0 {
 				return namespace

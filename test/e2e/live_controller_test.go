@@ -165,6 +165,11 @@ func (s *liveSite) testMove(t *testing.T) {
 	t.Logf("%d requests were served meanwhile", requests)
 
 	testResourcesAreRecorded(t, g, s.admin)
+
+	// A created kubeconfig finds its default namespace in a resource too.
+	s.admin.Run("patch", "tenant/team-a", "--type=json", `-p=[{"op":"add","path":"/spec/members/-","value":{"source":"gatehouse","user":"ci","profile":"lister"}}]`).OK(t)
+	wantText(t, g.Run("token", "create", "--user", "ci", "--ttl", "1h", "--kubeconfig", "-").OK(t), "namespace: team-a")
+
 	s.admin.Run("delete", "tenant/team-a", "profile/lister").OK(t)
 	s.admin.Run("-n", "team-a", "wait", "--for=delete", "rolebinding/mover.live:tenant:team-a:lister", "--timeout=80s").OK(t)
 	awaitChange(t, "delete tenants team-a", g)
