@@ -14,7 +14,7 @@ import (
 func newProfileCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "profile",
-		Short: "List and print the built-in profiles and guards",
+		Short: "List and print the built-in profiles and guards, or learn one from an audit log",
 		Example: `  gatehouse profile list
   gatehouse profile show karmada-agent`,
 	}
@@ -33,7 +33,7 @@ func newProfileCommand() *cobra.Command {
 			return builtinNames(), cobra.ShellCompDirectiveNoFileComp
 		},
 		RunE: showProfile,
-	})
+	}, newProfileLearnCommand())
 	return cmd
 }
 
