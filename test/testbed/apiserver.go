@@ -71,3 +71,6 @@ func (a *APIServer) Start() (err error) {
 func (a *APIServer) AuditEvents(text string) ([]auditv1.Event, error) {
 	return ReadAuditLog(a.auditLog, text)
 }
+
+// AuditLog returns the path of the apiserver's own audit log.
+func (a *APIServer) AuditLog() string { return a.auditLog }
