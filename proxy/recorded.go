@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/kube/transport"
 	"gatehouse.dev/gatehouse/internal/recording"
 	"gatehouse.dev/gatehouse/proxy/internal/shell"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
@@ -81,8 +82,12 @@ func (r *responder) forwardRecorded(ctx context.Context, grant *authz.Grant, tar
 		return shell.Refusal(err)
 	}
 	answer, err := r.sender.roundTrip(out)
-	if err != nil {
+	if transport.NotSent(err) {
 		file.Discard()
+		return err
+	}
+	if err != nil {
+		r.keepUnopened(file)
 		return err
 	}
 	defer answer.Body.Close()
@@ -92,16 +97,25 @@ func (r *responder) forwardRecorded(ctx context.Context, grant *authz.Grant, tar
 	}
 	session, err := shell.New(answer.Header, file, func() string { return r.w.pointToHelp(whyEnded(ctx)) })
 	if err != nil {
-		file.Discard()
+		r.keepUnopened(file)
 		return err
 	}
-	r.record.Annotate("gatehouse.dev/recording", r.record.ID)
+	r.annotateRecording()
 	err = tunnel(ctx, r.w, answer, session)
 	if failure := session.Close(); failure != nil {
 		return failure
 	}
 	return err
 }
+
+// keepUnopened closes the recording of a request that may have reached the node.
+// A caller could otherwise run a command without one, by hanging up in time.
+func (r *responder) keepUnopened(file *recording.Recording) {
+	r.annotateRecording()
+	_ = file.Close("not opened, but its command may have run") // the header, which has the command, is on the disk
+}
+
+func (r *responder) annotateRecording() { r.record.Annotate("gatehouse.dev/recording", r.record.ID) }
 
 func (r *responder) describeSession(grant *authz.Grant, query url.Values) recording.Session {
 	return recording.Session{

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/gorilla/websocket"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+	"k8s.io/client-go/tools/remotecommand"
 
 	"gatehouse.dev/gatehouse/test/testbed"
 )
@@ -171,6 +173,38 @@ func TestRecordingsAreBoundedAndCopiesAreLeftOut(t *testing.T) {
 			return nil
 		})
 	})
+}
+
+// A node counts the streams of a SPDY client, and does not compare their kinds
+// with the query. So input can take the place of standard error.
+func TestASessionThatAskedForNoInputGetsNone(t *testing.T) {
+	t.Parallel()
+	team := startRecordedTeam(t, "input: true")
+	target, err := url.Parse(team.URL + team.path("pods/"+team.pod.Name+"/exec?stdout=1&stderr=1&command=sh"))
+	testbed.Check(t, err)
+	executor, err := remotecommand.NewSPDYExecutor(team.Config(team.token), http.MethodPost, target)
+	testbed.Check(t, err)
+	var shown bytes.Buffer
+	err = executor.StreamWithContext(t.Context(), remotecommand.StreamOptions{Stdin: strings.NewReader("touch ran\n"), Stdout: &shown})
+	if err == nil || !strings.Contains(err.Error(), "did not ask for input") {
+		t.Errorf("the session ended with %v", err)
+	}
+	id := awaitRecording(t, team.Gatehouse, "alice", "sh").ID
+	if _, err := os.Stat(filepath.Join(team.pod.Dir, "ran")); err == nil {
+		t.Errorf("the input ran, and the recording has %q of it", team.castEvents(t, id, "i"))
+	}
+}
+
+func TestASessionWhoseAnswerIsLostKeepsItsRecording(t *testing.T) {
+	t.Parallel()
+	team := startRecordedTeam(t, "")
+	team.answerUpstream("/exec", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	lost := team.upgradeRequest(t, team.token, "websocket", team.path("pods/any/exec?stdout=1&command=reboot"))
+	team.Do(t, lost).Want(t, http.StatusServiceUnavailable, "may or may not have taken effect")
+	listed := listRecordings(t, team.Gatehouse)
+	if len(listed) != 1 || !strings.Contains(listed[0].Outcome, "may have run") {
+		t.Errorf("the recordings are %+v", listed)
+	}
 }
 
 func TestAFullDiskRefusesTheShell(t *testing.T) {

@@ -184,12 +184,21 @@ func (s *Session) fromServer(c channel, data []byte) error {
 func (s *Session) fromClient(c channel, data []byte) error {
 	switch c {
 	case stdinChannel:
-		return Refusal(s.recording.Write(recording.Stdin, data))
+		return s.input(data)
 	case resizeChannel:
 		return s.resize(data)
 	default:
 		return nil
 	}
+}
+
+// input holds the client to its request, by which the recording decides what to
+// leave out. A node would not: over SPDY it takes whichever streams are opened.
+func (s *Session) input(data []byte) error {
+	if len(data) > 0 && !s.recording.Session().TakesInput {
+		return wire.Refuse(http.StatusBadRequest, "this session must be recorded, and its request did not ask for input; set stdin=true")
+	}
+	return Refusal(s.recording.Write(recording.Stdin, data))
 }
 
 // resize reads a stream of JSON objects, which frames may split anywhere.
