@@ -5,15 +5,17 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
+	"os"
 	"sync"
 	"time"
 
+	"gatehouse.dev/gatehouse/internal/socket"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
-// lingerTimeout is how long a client has to read the rest after the apiserver
-// has closed.
+// lingerTimeout is how long one side has to close after the other has.
 const lingerTimeout = 2 * time.Minute
 
 // relay carries a tunnel's two directions. Each returns when its source ends.
@@ -83,18 +85,43 @@ func tunnel(ctx context.Context, w *response, answer *http.Response, relay relay
 		other, err = serverDone, errors.Join(err, closeWrite(server))
 	}
 	if err == nil {
-		select {
-		case <-ctx.Done():
-		case <-other:
-		case <-time.After(lingerTimeout):
-		}
+		linger(ctx, client, other)
 	}
 	return nil
 }
 
-func closeWrite(conn io.Writer) error {
-	if half, ok := conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
+// linger waits for the other side's end. It does not give up while output is
+// on its way to the client, whose next ping would reset a closed socket.
+func linger(ctx context.Context, client net.Conn, other <-chan error) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-other:
+			return
+		case <-time.After(lingerTimeout):
+		}
+		if socket.Undelivered(client) == 0 {
+			return
+		}
 	}
-	return errors.ErrUnsupported
+}
+
+// closeWrite returns an error if there is no use in waiting for the peer.
+func closeWrite(conn io.Writer) error {
+	half, ok := conn.(interface{ CloseWrite() error })
+	if !ok {
+		return errors.ErrUnsupported
+	}
+	err := half.CloseWrite()
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return err
+	}
+	// TLS waits only five seconds for room for its last record, and the peer is
+	// merely slow. TCP's own end needs no room.
+	secure, _ := conn.(net.Conn)
+	if tcp := socket.Of(secure); tcp != nil {
+		return tcp.CloseWrite()
+	}
+	return nil
 }

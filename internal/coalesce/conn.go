@@ -42,6 +42,9 @@ type Conn struct {
 	changed chan struct{}
 }
 
+// NetConn returns the connection beneath.
+func (c *Conn) NetConn() net.Conn { return c.Conn }
+
 // Started reports whether Start has been called.
 func (c *Conn) Started() bool { return c.started.Load() }
 

@@ -101,6 +101,8 @@ type countedConn struct {
 	release func()
 }
 
+func (c *countedConn) NetConn() net.Conn { return c.Conn }
+
 func (c *countedConn) Close() error {
 	c.release()
 	return c.Conn.Close()

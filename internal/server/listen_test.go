@@ -1,6 +1,7 @@
 package server
 
 import (
+	"crypto/tls"
 	"io"
 	"net"
 	"net/netip"
@@ -9,6 +10,9 @@ import (
 	"time"
 
 	"github.com/pires/go-proxyproto"
+
+	"gatehouse.dev/gatehouse/internal/share"
+	"gatehouse.dev/gatehouse/internal/socket"
 )
 
 func openLimited(t *testing.T, rules connectionRules, refused func()) *limitedListener {
@@ -29,6 +33,20 @@ func dial(t *testing.T, l *limitedListener) net.Conn {
 	}
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
+}
+
+// A tunnel asks the socket whether its client has all the output.
+func TestTheSocketIsFoundUnderEveryWrapper(t *testing.T) {
+	l := openLimited(t, connectionRules{1, true, []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}, time.Minute}, nil)
+	dial(t, l)
+	conn, err := sharedListener{l, new(share.Connections)}.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if socket.Of(tls.Server(conn, nil)) == nil {
+		t.Error("a wrapper hides the socket")
+	}
 }
 
 func TestProxyProtocolIsBelievedFromTrustedProxiesOnly(t *testing.T) {

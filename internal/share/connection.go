@@ -59,6 +59,9 @@ type Connection struct {
 // Add returns conn as one of the connections.
 func (all *Connections) Add(conn net.Conn) *Connection { return &Connection{Conn: conn, all: all} }
 
+// NetConn returns the connection beneath.
+func (c *Connection) NetConn() net.Conn { return c.Conn }
+
 // Read charges the address here, since a PROXY header may have to be read first.
 func (c *Connection) Read(buffer []byte) (int, error) {
 	if !c.charge(0) {
