@@ -48,7 +48,8 @@ func sameApprovals(a, b []Approval) bool {
 
 func (a *Approval) opens(m *member, now time.Time) bool {
 	withinTerms := a.Duration > 0 && a.Duration <= m.OnRequest.MaxDuration
-	return withinTerms && now.Before(a.Expires) && slices.Contains(a.Offers, m.offerKey)
+	named := slices.Contains(a.Offers, m.offerKey) || slices.Contains(a.Offers, m.approversKey)
+	return withinTerms && named && now.Before(a.Expires)
 }
 
 // membership returns what a member that matches id gives it at a time.

@@ -15,8 +15,8 @@ type member struct {
 	grant *Grant
 	// plain is the member's plain form, and original the member of which this is that.
 	plain, original *member
-	// offerKey is set if the member is on request.
-	offerKey string
+	// offerKey and approversKey are set if the member is on request.
+	offerKey, approversKey string
 }
 
 func newMember(written Member, g *Grant) *member {
@@ -24,6 +24,7 @@ func newMember(written Member, g *Grant) *member {
 	m.plain = plainMember(m)
 	if m.OnRequest != nil {
 		m.offerKey = offerKeyOf(m)
+		m.approversKey = approversKeyOf(m)
 	}
 	return m
 }

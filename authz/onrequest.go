@@ -68,6 +68,7 @@ type Offer struct {
 	Grant *Grant
 	// Key names the member in an Approval. It stays the same while the member
 	// matches the same callers and gives the same profile in the same place.
+	// Where members are alike in all that, it also says who may approve.
 	Key         string
 	MaxDuration time.Duration
 	SelfApprove bool
@@ -77,12 +78,17 @@ type Offer struct {
 	member *member
 }
 
-func (m *member) offer() Offer {
-	return Offer{Grant: m.grant, Key: m.offerKey, MaxDuration: m.OnRequest.MaxDuration, SelfApprove: m.OnRequest.SelfApprove, Expires: m.Expires, member: m}
+func (p *Policy) offer(m *member) Offer {
+	key := m.offerKey
+	if len(p.offers[key]) > 1 {
+		key = m.approversKey
+	}
+	return Offer{Grant: m.grant, Key: key, MaxDuration: m.OnRequest.MaxDuration, SelfApprove: m.OnRequest.SelfApprove, Expires: m.Expires, member: m}
 }
 
 func (p *Policy) addOffer(m *member) {
 	p.offers[m.offerKey] = append(p.offers[m.offerKey], m)
+	p.offers[m.approversKey] = append(p.offers[m.approversKey], m)
 	for _, a := range m.OnRequest.Approvers {
 		p.approverSources[a.Source] = true
 	}
@@ -93,6 +99,16 @@ func (p *Policy) addOffer(m *member) {
 func offerKeyOf(m *member) string {
 	t := m.grant.tenant
 	return digest.Of(fmt.Sprintf("%q %q %q %q %q %q %q %q", t.name, t.origin.UID, m.Profile, t.only, m.Source, m.User, m.Group, m.Claims)).String()
+}
+
+// approversKeyOf tells apart the members with one offerKey, so that what was
+// approved under one does not live on under another. Approvals store it too.
+func approversKeyOf(m *member) string {
+	var approvers []string
+	for _, a := range m.OnRequest.Approvers {
+		approvers = append(approvers, fmt.Sprintf("%q %q %q %q", a.Source, a.User, a.Group, a.Claims))
+	}
+	return digest.Of(fmt.Sprintf("%q %t %q", m.offerKey, m.OnRequest.SelfApprove, newSet(approvers))).String()
 }
 
 // HasApprover reports whether id is among the approvers, whoever is asking.
@@ -108,7 +124,7 @@ func (p *Policy) OffersTo(id *authn.Identity, now time.Time) []Offer {
 	p.members.each(id, func(m *member) {
 		listed := slices.ContainsFunc(offers, func(o Offer) bool { return o.member == m })
 		if m.OnRequest != nil && !listed && !expired(m.Expires, now) && p.nameRefusal(m.grant, id.User) == "" {
-			offers = append(offers, m.offer())
+			offers = append(offers, p.offer(m))
 		}
 	})
 	slices.SortStableFunc(offers, func(a, b Offer) int { return compareGrants(a.Grant, b.Grant) })
@@ -121,7 +137,7 @@ func (p *Policy) Offers(keys []string, duration time.Duration, now time.Time) []
 	for _, key := range keys {
 		for _, m := range p.offers[key] {
 			if duration <= m.OnRequest.MaxDuration && !expired(m.Expires, now) {
-				offers = append(offers, m.offer())
+				offers = append(offers, p.offer(m))
 			}
 		}
 	}

@@ -137,4 +137,9 @@ func TestAnOffersKeyStaysTheSame(t *testing.T) {
 	if got := policyOf(t, doc("Tenant", "prod", onCall)).OffersTo(corpUser("alice", "oncall"), noon)[0].Key; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
+	const wantAmongAlike = "662d7600a32ba978ed660b542c0e52e82c79a24ee042974a630b8468062753ab"
+	alike := policyOf(t, doc("Tenant", "prod", strings.Replace(onCall, "group: dba", "group: oncall", 1)))
+	if got := alike.OffersTo(corpUser("alice", "oncall"), noon)[0].Key; got != wantAmongAlike {
+		t.Errorf("among members that are alike, got %s, want %s", got, wantAmongAlike)
+	}
 }

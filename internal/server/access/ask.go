@@ -17,7 +17,7 @@ import (
 )
 
 // These bound the state, and how much anybody can make the approvers read.
-// Replicas that race can each pass them by one.
+// Replicas that race can each admit that many.
 const (
 	maxPendingPerCaller = 10
 	maxDailyPerCaller   = 100
@@ -43,13 +43,17 @@ func (d *Desk) Request(ctx context.Context, caller Caller, ask protocol.AccessAs
 		return protocol.AccessRequest{}, err
 	}
 
+	// The state is read before the turn, so that refused calls hold up no other.
+	if err := d.Load(ctx); err != nil {
+		return protocol.AccessRequest{}, errState(err)
+	}
 	select {
 	case d.asking <- struct{}{}:
 		defer func() { <-d.asking }()
 	case <-ctx.Done():
 		return protocol.AccessRequest{}, errState(ctx.Err())
 	}
-	if err := d.checkBounds(ctx, caller, ask.Tenant); err != nil {
+	if err := d.checkBounds(caller, ask.Tenant); err != nil {
 		return protocol.AccessRequest{}, err
 	}
 	now := time.Now().UTC()
@@ -92,14 +96,12 @@ func offerKeys(offers []authz.Offer, caller Caller, ask protocol.AccessAsk) ([]s
 	return nil, refusal.New(http.StatusForbidden, "%s cannot ask for any access, since no member with onRequest matches it", caller)
 }
 
-func (d *Desk) checkBounds(ctx context.Context, caller Caller, tenant string) error {
-	cases, err := d.list(ctx)
-	if err != nil {
-		return errState(err)
-	}
+func (d *Desk) checkBounds(caller Caller, tenant string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	now := time.Now()
 	var pending, ownToday, tenantsToday int
-	for _, c := range cases {
+	for _, c := range d.cases {
 		isOwn, isRecent := c.Requester.Is(caller.Identity), now.Sub(c.Created) < 24*time.Hour
 		if isOwn && c.Status(now) == protocol.AccessPending {
 			pending++

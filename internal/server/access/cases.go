@@ -18,6 +18,9 @@ import (
 	"gatehouse.dev/gatehouse/internal/state/changes"
 )
 
+// createTimeout bounds the storing of a record, which its caller cannot stop.
+const createTimeout = 15 * time.Second
+
 // List returns the requests that the caller made or may approve, or the one with an ID.
 func (d *Desk) List(ctx context.Context, caller Caller, id string) (protocol.AccessList, error) {
 	list := protocol.AccessList{Requests: []protocol.AccessRequest{}}
@@ -104,6 +107,10 @@ func (d *Desk) write(ctx context.Context, author audit.Author, verb string, c ap
 	}
 	change := audit.Change{By: author, Verb: verb, Resource: "accessrequests", Name: c.ID, Details: details}
 	return changes.Make(ctx, d.Store, change, func(*audit.Change) error {
+		// A caller that hung up now would leave a step in force that the webhook
+		// never hears of, and that the audit log shows as failed.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), createTimeout)
+		defer cancel()
 		err := approvals.Create(ctx, d.Store, record)
 		if err == nil {
 			d.learn(c)

@@ -43,7 +43,8 @@ type Desk struct {
 	webhook *webhook
 	woken   chan struct{}
 	// asking lets one request at a time be counted and stored.
-	asking chan struct{}
+	asking   chan struct{}
+	listings listings
 
 	mu sync.Mutex
 	// cases holds every record that this replica has seen. Records never change,
@@ -70,7 +71,7 @@ type known struct {
 // New returns a Desk that needs Load and Run.
 func New(options Options) *Desk {
 	return &Desk{
-		Options: options, webhook: newWebhook(options.Logger),
+		Options: options, webhook: newWebhook(options.Logger), listings: listings{turn: make(chan struct{}, 1)},
 		woken: make(chan struct{}, 1), asking: make(chan struct{}, 1), cases: map[string]*known{},
 	}
 }
@@ -85,14 +86,6 @@ func (d *Desk) Ready() bool {
 func (d *Desk) Load(ctx context.Context) error {
 	_, err := d.list(ctx)
 	return err
-}
-
-func (d *Desk) list(ctx context.Context) (approvals.Cases, error) {
-	cases, err := approvals.List(ctx, d.Store)
-	if err == nil {
-		d.learn(slices.Collect(maps.Values(cases))...)
-	}
-	return cases, err
 }
 
 // Run follows the state, closes what has lapsed and calls the webhook, until ctx ends.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -103,6 +104,125 @@ func TestAnApproverOpensOnlyItsOwnMembersWithinTheirTerms(t *testing.T) {
 	if !r.admits(corp("alice", "dba")) || r.admits(corp("alice", "oncall")) {
 		t.Error("the approval must open the member of its approver, and no other")
 	}
+}
+
+func TestAnApprovalDoesNotPassToAMemberThatDiffersOnlyInItsTerms(t *testing.T) {
+	alice, byLeads := corp("alice", "oncall"), onRequest("oncall", "leads", 4*time.Hour)
+	bySelf := func(longest time.Duration) authz.Member {
+		return authz.Member{Source: "corp", Group: "oncall", Profile: "admin", OnRequest: &authz.OnRequest{MaxDuration: longest, SelfApprove: true}}
+	}
+	for name, c := range map[string]struct {
+		approver Caller
+		later    []authz.Member
+		lasts    bool
+	}{
+		"its member is removed":       {alice, []authz.Member{byLeads}, false},
+		"its member allows less":      {alice, []authz.Member{bySelf(time.Minute), byLeads}, false},
+		"its member allows more":      {alice, []authz.Member{bySelf(2 * time.Hour), byLeads}, true},
+		"the other is removed":        {alice, []authz.Member{bySelf(time.Hour)}, true},
+		"a lead's, without the other": {corp("lena", "leads"), []authz.Member{byLeads}, true},
+	} {
+		r := newReplica(t, newStore(t), bySelf(time.Hour), byLeads)
+		authtest.Must(r.Approve(t.Context(), c.approver, authtest.Must(r.ask(alice, time.Hour))))
+		if !r.admits(alice) {
+			t.Errorf("%s: the approval opened nothing", name)
+		}
+		r.setMembers(c.later...)
+		if r.admits(alice) != c.lasts {
+			t.Errorf("%s: the approval counts: %v", name, !c.lasts)
+		}
+	}
+}
+
+// hangingUp is a store whose caller leaves just as a record has been stored.
+type hangingUp struct {
+	state.Store
+	hangUp context.CancelFunc
+}
+
+func (s *hangingUp) Create(ctx context.Context, key string, value []byte) error {
+	err := s.Store.Create(ctx, key, value)
+	if err != nil || !strings.HasPrefix(key, "access/") {
+		return err
+	}
+	s.hangUp()
+	return ctx.Err()
+}
+
+func TestACallerCannotHideAnApprovalByHangingUp(t *testing.T) {
+	store := &hangingUp{Store: newStore(t)}
+	r := newReplica(t, store, onRequest("oncall", "leads", time.Hour))
+	_, spec := r.Current()
+	spec.AccessRequests.Webhook = &config.Webhook{}
+	untilStored := func() (ctx context.Context) {
+		ctx, store.hangUp = context.WithCancel(t.Context())
+		return ctx
+	}
+	_, _ = r.Request(untilStored(), corp("alice", "oncall"), protocol.AccessAsk{Tenant: "prod", Profile: "admin", Seconds: 60, Reason: "why"})
+	for id := range authtest.Must(approvals.List(t.Context(), store)) {
+		_, _ = r.Approve(untilStored(), corp("lena", "leads"), protocol.AccessAction{ID: id})
+	}
+	if told := len(r.webhook.queued); told != 2 {
+		t.Errorf("the webhook is told of %d of the 2 steps", told)
+	}
+	for _, record := range authtest.Must(store.List(t.Context(), "changes/")) {
+		if strings.Contains(string(record), "canceled") {
+			t.Errorf("a step that took effect is recorded as failed: %s", record)
+		}
+	}
+}
+
+// slowToList takes a second for each listing, which has what was stored when it began.
+type slowToList struct {
+	state.Store
+	listings atomic.Int64
+}
+
+func (s *slowToList) List(ctx context.Context, prefix string) (map[string][]byte, error) {
+	s.listings.Add(1)
+	defer time.Sleep(time.Second)
+	return s.Store.List(ctx, prefix)
+}
+
+func TestCallsShareAListingThatBeginsAfterThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		member, alice, shared := onRequest("oncall", "leads", time.Hour), corp("alice", "oncall"), newStore(t)
+		store := &slowToList{Store: shared}
+		r, other := newReplica(t, store, member), newReplica(t, shared, member)
+		var calls sync.WaitGroup
+		for range 100 {
+			calls.Go(func() { _, _ = r.List(t.Context(), corp("eve"), "") })
+		}
+		synctest.Wait()
+		authtest.Must(other.ask(alice, time.Hour))
+		if seen := authtest.Must(r.List(t.Context(), alice, "")); len(seen.Requests) != 1 {
+			t.Errorf("the list has %d requests, want the one made before it", len(seen.Requests))
+		}
+		calls.Wait()
+		if listings := store.listings.Load(); listings > 2 {
+			t.Errorf("the state was listed %d times", listings)
+		}
+	})
+}
+
+func TestACallerAtItsBoundHoldsUpNobodyElsesRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, eve := newReplica(t, &slowToList{Store: newStore(t)}, onRequest("oncall", "leads", time.Hour)), corp("eve", "oncall")
+		var calls sync.WaitGroup
+		for range 100 {
+			calls.Go(func() { _, _ = r.ask(eve, time.Hour) })
+		}
+		synctest.Wait()
+		asked := time.Now()
+		authtest.Must(r.ask(corp("alice", "oncall"), time.Hour))
+		if waited := time.Since(asked); waited > 2*time.Second {
+			t.Errorf("the request waited for %s", waited)
+		}
+		calls.Wait()
+		if made := authtest.Must(r.List(t.Context(), eve, "")); len(made.Requests) != maxPendingPerCaller {
+			t.Errorf("calls at once made %d requests", len(made.Requests))
+		}
+	})
 }
 
 func TestARequesterIsKnownByAnAddressThatItLeftOut(t *testing.T) {
