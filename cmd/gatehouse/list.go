@@ -7,6 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 )
@@ -18,9 +19,12 @@ func listOutputFlag(cmd *cobra.Command) *string {
 func printList[T any](out io.Writer, format string, rows []T, header string, cells func(T) []string) error {
 	switch format {
 	case "json":
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(rows)
+		encoded, err := json.MarshalIndent(rows, "", "  ")
+		if err != nil {
+			return err
+		}
+		_, err = fmt.Fprintln(out, escapeControls(string(encoded)))
+		return err
 	case "table":
 		table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(table, header)
@@ -36,6 +40,21 @@ func printList[T any](out io.Writer, format string, rows []T, header string, cel
 		return table.Flush()
 	}
 	return fmt.Errorf("--output %q is not a format; give table or json", format)
+}
+
+// escapeControls escapes those that JSON lets stand and a terminal obeys, since
+// a row can hold another person's text. They occur only within strings.
+func escapeControls(encoded string) string {
+	var escaped strings.Builder
+	for _, r := range encoded {
+		steers := unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)
+		if steers && r != '\n' {
+			fmt.Fprintf(&escaped, `\u%04x`, r)
+		} else {
+			escaped.WriteRune(r)
+		}
+	}
+	return escaped.String()
 }
 
 func tableTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

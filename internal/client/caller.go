@@ -23,6 +23,10 @@ import (
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
+// maxListBytes has room for the requests of ten tenants that are at their
+// bound, if all their text is of the kind that JSON makes longest.
+const maxListBytes = 256 << 20
+
 // Caller reaches Gatehouse as kubectl does, with whatever credential a kubeconfig has.
 type Caller struct {
 	url    string
@@ -134,7 +138,7 @@ func callAs[T any](ctx context.Context, c *Caller, method, path string, body []b
 		return nil, fmt.Errorf("reach Gatehouse: %w", err)
 	}
 	defer response.Body.Close()
-	data, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
+	data, err := io.ReadAll(io.LimitReader(response.Body, maxListBytes))
 	if err != nil {
 		return nil, fmt.Errorf("read the answer of %s: %w", c.url, err)
 	}
