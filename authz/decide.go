@@ -66,7 +66,11 @@ func (p *Policy) Decide(id *authn.Identity, req Request, now time.Time) Decision
 // refuses is skipped to let the caller's other grants serve the request.
 func (p *Policy) DecideWithout(id *authn.Identity, req Request, now time.Time, skip func(*Grant) bool) Decision {
 	req = req.normalized()
-	held := slices.DeleteFunc(p.Memberships(id, now), func(m Membership) bool {
+	held := p.Memberships(id, now)
+	if len(held) == 0 {
+		held = p.offeredDiscovery(id, &req, now)
+	}
+	held = slices.DeleteFunc(held, func(m Membership) bool {
 		skipped := skip != nil && skip(m.Grant)
 		return skipped || !m.Grant.serves(&req)
 	})

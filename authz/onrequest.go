@@ -131,6 +131,20 @@ func (p *Policy) OffersTo(id *authn.Identity, now time.Time) []Offer {
 	return offers
 }
 
+// offeredDiscovery returns the members on request that may serve req unapproved.
+// That is only discovery, which names no object. kubectl reads it before all
+// else, and cannot show why it was refused.
+func (p *Policy) offeredDiscovery(id *authn.Identity, req *Request, now time.Time) (offered []Membership) {
+	isDiscovery := req.Resource == "" && req.open()
+	if !isDiscovery || req.Impersonating {
+		return nil
+	}
+	for _, o := range p.OffersTo(id, now) {
+		offered = append(offered, Membership{Grant: o.Grant, Expires: o.Expires, member: o.member})
+	}
+	return offered
+}
+
 // Offers returns those with one of the keys that allow a duration at a time.
 func (p *Policy) Offers(keys []string, duration time.Duration, now time.Time) []Offer {
 	var offers []Offer

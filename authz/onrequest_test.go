@@ -67,7 +67,7 @@ func TestOnlyADenialThatARequestCouldLiftSaysSo(t *testing.T) {
 	const command = "`gatehouse access request --tenant prod --profile edit --for "
 	for _, c := range []struct{ group, request, want string }{
 		{"oncall", "get secrets prod x", command + "1h --reason TEXT`"},
-		{"dba", "get /api", command + "30m --reason TEXT`"},
+		{"dba", "list pods prod", command + "30m --reason TEXT`"},
 		{"oncall", "get secrets elsewhere x", ""},
 		{"oncall", "create serviceaccounts/token prod x", ""},
 		{"leads", "get secrets prod x", ""},
@@ -75,6 +75,33 @@ func TestOnlyADenialThatARequestCouldLiftSaysSo(t *testing.T) {
 		d := p.Decide(corpUser("alice", c.group), requestOf(c.request), noon)
 		if d.Verdict != Deny || strings.Contains(d.Reason, "access request") != (c.want != "") || !strings.Contains(d.Reason, c.want) {
 			t.Errorf("%s, %s: %s", c.group, c.request, d.Reason)
+		}
+	}
+}
+
+func TestACallerWhoCanOnlyAskReadsDiscoveryAndNothingElse(t *testing.T) {
+	p, dba := policyOf(t, doc("Tenant", "prod", onCall)), corpUser("dora", "dba")
+	for request, want := range map[string]Verdict{
+		"get /api": Allow, "get /apis/apps/v1": Allow, "get /openapi/v3": Allow, "get /version": Allow,
+		"post /api": Deny, "get /metrics": Deny, "get /logs/": Deny,
+		"list pods prod": Deny, "list pods *": Deny, "get namespaces prod prod": Deny,
+	} {
+		if d := p.Decide(dba, requestOf(request), noon); d.Verdict != want {
+			t.Errorf("%s: %+v", request, d)
+		}
+	}
+	review := Request{Verb: "create", APIGroup: "authorization.k8s.io", Resource: "selfsubjectrulesreviews"}
+	impersonating := Request{Verb: "get", Path: "/api", Impersonating: true}
+	expired := policyOf(t, doc("Tenant", "prod", strings.Replace(onCall, "group: dba", "group: dba, expires: 2020-01-01", 1)))
+	for name, d := range map[string]Decision{
+		"a review":          p.Decide(dba, review, noon),
+		"with --as":         p.Decide(dba, impersonating, noon),
+		"an approver":       p.Decide(corpUser("lena", "leads"), requestOf("get /api"), noon),
+		"beside a grant":    p.DecideWithout(corpUser("alice", "oncall"), requestOf("get /api"), noon, func(g *Grant) bool { return g.Profile() == "view" }),
+		"an expired member": expired.Decide(dba, requestOf("get /api"), noon),
+	} {
+		if d.Verdict != Deny {
+			t.Errorf("%s: %+v", name, d)
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
-	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -101,34 +100,19 @@ func (r *responder) withRequestHint(err error) error {
 	return &hinted
 }
 
-// withRequestWarning repeats that command as a warning when discovery is
-// refused. kubectl starts there, and shows such a refusal only as "unknown".
-func (dr *decider) withRequestWarning(err error) error {
-	refusal, refused := errors.AsType[*wire.Refusal](err)
-	if refused && !dr.request.isResource {
-		refusal.Warnings = append(refusal.Warnings, requestWarnings(dr.policy, dr.caller, dr.request)...)
-	}
-	return err
-}
-
-// warnOfRequest does so when the apiserver refuses a passthrough member.
+// warnOfRequest gives that command as a warning when the apiserver refuses a
+// passthrough member, since the refusal's words are then the apiserver's.
 func (r *responder) warnOfRequest(header http.Header) {
 	if !r.decision.Grant().Passthrough() {
 		return
 	}
-	for _, warning := range requestWarnings(r.settings.Policy, r.sender.caller, r.request) {
-		header.Add("Warning", warning)
-	}
-}
-
-func requestWarnings(policy *authz.Policy, caller *authn.Identity, req *request) []string {
-	hint := policy.RequestHint(caller, req.Request, time.Now())
+	hint := r.settings.Policy.RequestHint(r.sender.caller, r.request.Request, time.Now())
 	if hint == "" {
-		return nil
+		return
 	}
 	warning, err := utilnet.NewWarningHeader(299, "-", "Gatehouse: "+hint)
 	if err != nil {
-		return nil // only a control character fails it, which no name has
+		return // only a control character fails it, which no name has
 	}
-	return []string{warning}
+	header.Add("Warning", warning)
 }

@@ -189,7 +189,7 @@ func (s *requestState) decide(now time.Time) error {
 		return s.startOver(time.Now())
 	}
 	if err != nil {
-		return decider.withRequestWarning(err)
+		return err
 	}
 	if err := refuseUnrecordable(&s.decision, &s.request); err != nil {
 		return err

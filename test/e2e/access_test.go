@@ -255,6 +255,31 @@ func TestNobodyApprovesTheirOwnRequestOrSeesAnothers(t *testing.T) {
 	explained.Fails(t, "needs an approved request", "for up to 4h", "source corp, group leads")
 }
 
+func TestKubectlShowsOneDenialToACallerWhoCanOnlyAsk(t *testing.T) {
+	t.Parallel()
+	own := testbed.Name("own")
+	s := startAccessSite(t, 1, testbed.GatehouseOptions{Documents: `---
+apiVersion: gatehouse.dev/v1
+kind: Tenant
+metadata: {name: ` + own + `}
+spec:
+  namespaces: [` + own + `]
+  passthrough: {usernamePrefix: "` + own + `:"}
+  members: [{source: corp, group: own-names, onRequest: {maxDuration: 1h, selfApprove: true}}]
+`})
+	const manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: any}}"
+	for group, tenant := range map[string]string{"oncall": s.tenant, "own-names": own} {
+		kubectl := s.replicas[0].Kubectl(t, bed.Provider.Token("alice", group))
+		for _, command := range []string{"get pods", "get pods -A", "get namespaces", "exec web -- true", "logs web", "create -f -", "auth can-i get pods"} {
+			refused := kubectl.Input(manifest, strings.Fields("-n "+tenant+" "+command)...)
+			refused.Fails(t, "Error from server (Forbidden)", "gatehouse access request --tenant "+tenant)
+			if strings.Count(refused.Stderr, "\n") != 1 || refused.Stdout != "" {
+				t.Errorf("%s: kubectl %s gave %+v", group, command, refused)
+			}
+		}
+	}
+}
+
 func TestACheckThatARequestWouldLiftSaysSo(t *testing.T) {
 	t.Parallel()
 	name := testbed.Name("checked")
