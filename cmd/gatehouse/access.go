@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gatehouse.dev/gatehouse/internal/client"
+	"gatehouse.dev/gatehouse/internal/printable"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
@@ -71,7 +72,7 @@ only if it was approved.`,
 		if err != nil {
 			return err
 		}
-		id := client.Printable(request.ID)
+		id := printable.Line(request.ID)
 		if _, err := fmt.Fprintln(cmd.OutOrStdout(), id); err != nil {
 			return err
 		}
@@ -88,7 +89,7 @@ func awaitApproval(cmd *cobra.Command, caller *client.Caller, request *protocol.
 	answered, err := caller.AwaitAnswer(cmd.Context(), request)
 	switch {
 	case errors.Is(err, context.Canceled):
-		return fmt.Errorf("stopped waiting, and the request stands; withdraw it with `gatehouse access end %s`", client.Printable(request.ID))
+		return fmt.Errorf("stopped waiting, and the request stands; withdraw it with `gatehouse access end %s`", printable.Line(request.ID))
 	case err != nil:
 		return err
 	case answered.Status != protocol.AccessApproved:
@@ -116,7 +117,7 @@ func describeOutcome(r *protocol.AccessRequest) string {
 	if r.Note != "" {
 		text += " Note: " + r.Note
 	}
-	return client.Printable(text)
+	return printable.Line(text)
 }
 
 func newAccessListCommand() *cobra.Command {
@@ -138,7 +139,7 @@ func newAccessListCommand() *cobra.Command {
 			return err
 		}
 		return printList(cmd.OutOrStdout(), *output, list.Requests, "ID\tSTATUS\tREQUESTER\tTENANT\tPROFILE\tFOR\tUNTIL\tBY\tREASON", func(r protocol.AccessRequest) []string {
-			return printable([]string{
+			return printableCells([]string{
 				r.ID, string(r.Status), r.Requester, r.Tenant, r.Profile, protocol.ShortDuration(r.Duration()),
 				optionalTime(r.Until), cmp.Or(r.EndedBy, r.AnsweredBy), r.Reason,
 			})

@@ -13,6 +13,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/client/enroll"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 const joinTokenVariable = "GATEHOUSE_JOIN_TOKEN"
@@ -91,7 +92,7 @@ func (f *enrollFlags) run(cmd *cobra.Command) (err error) {
 		place = filepath.Join(f.dir, enroll.KubeconfigFile)
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "Enrolled as %s until %s. The kubeconfig is %s.\nRun this command with --renew to keep it fresh; it needs no join token now.\n",
-		client.Printable(enrollment.User), enrollment.Expires.Format(time.RFC3339), place)
+		printable.Line(enrollment.User), enrollment.Expires.Format(time.RFC3339), place)
 	return err
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/client/login"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 func newLoginCommand() *cobra.Command {
@@ -88,14 +89,14 @@ func terminalOf(cmd *cobra.Command) login.Terminal {
 func printLogin(out io.Writer, result *login.Result) error {
 	who, destination := result.Who, result.Destination
 	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(w, "Signed in as %s, from %s.\n", client.Printable(who.User), client.Printable(who.Source))
+	fmt.Fprintf(w, "Signed in as %s, from %s.\n", printable.Line(who.User), printable.Line(who.Source))
 	if len(who.Grants) == 0 {
 		whom := "an administrator"
 		if who.HelpURL != "" {
-			whom = "at " + client.Printable(who.HelpURL)
+			whom = "at " + printable.Line(who.HelpURL)
 		}
 		fmt.Fprintf(w, "\nNo tenant has you as a member yet, so requests will be refused. Ask %s to add you.\nYour groups: %s\n",
-			whom, cmp.Or(client.Printable(strings.Join(who.Groups, ", ")), "none"))
+			whom, cmp.Or(printable.Line(strings.Join(who.Groups, ", ")), "none"))
 	} else {
 		fmt.Fprint(w, "\nTENANT\tPROFILE\tNAMESPACES\n")
 	}
@@ -104,11 +105,11 @@ func printLogin(out io.Writer, result *login.Result) error {
 		if !grant.Expires.IsZero() {
 			namespaces += " (until " + grant.Expires.Format(time.RFC3339) + ")"
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\n", client.Printable(grant.Tenant), client.Printable(cmp.Or(grant.Profile, "your own RBAC")), client.Printable(namespaces))
+		fmt.Fprintf(w, "%s\t%s\t%s\n", printable.Line(grant.Tenant), printable.Line(cmp.Or(grant.Profile, "your own RBAC")), printable.Line(namespaces))
 	}
 	fmt.Fprintf(w, "\nThe current context is now %s, in %s", destination.Context, destination.Kubeconfig)
 	if destination.Namespace != "" {
-		fmt.Fprintf(w, ", with the namespace %s", client.Printable(destination.Namespace))
+		fmt.Fprintf(w, ", with the namespace %s", printable.Line(destination.Namespace))
 	}
 	fmt.Fprint(w, ".\n")
 	if !result.Renews && !who.Expires.IsZero() {

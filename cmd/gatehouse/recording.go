@@ -16,6 +16,7 @@ import (
 
 	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/printable"
 	"gatehouse.dev/gatehouse/internal/recording"
 )
 
@@ -84,16 +85,16 @@ func recordingCells(info recording.Info) []string {
 		words = append(words, client.ShellWord(word))
 	}
 	length := time.Duration(info.Seconds * float64(time.Second)).Round(time.Second)
-	return printable([]string{
+	return printableCells([]string{
 		info.ID, tableTime(info.Started), length.String(), strconv.FormatInt(info.Bytes, 10), info.User, info.Tenant,
 		info.Namespace + "/" + info.Pod, shorten(info.Outcome, 40), shorten(cmp.Or(strings.Join(words, " "), "("+info.Subresource+")"), 80),
 	})
 }
 
-// printable keeps other people's text from steering the terminal, or adding a row.
-func printable(cells []string) []string {
+// printableCells keeps other people's text from steering the terminal, or adding a row.
+func printableCells(cells []string) []string {
 	for i, cell := range cells {
-		cells[i] = client.Printable(cell)
+		cells[i] = printable.Line(cell)
 	}
 	return cells
 }
@@ -169,7 +170,7 @@ func printMarkers(cmd *cobra.Command, markers []recording.Event) {
 	ended := false
 	for _, marker := range markers {
 		_, ended = marker.Outcome()
-		cmd.PrintErrf("[%s] %s\n", marker.At.Round(time.Second), client.Printable(string(marker.Data)))
+		cmd.PrintErrf("[%s] %s\n", marker.At.Round(time.Second), printable.Line(string(marker.Data)))
 	}
 	if !ended {
 		cmd.PrintErrln("The recording has no end: its session is still open, or Gatehouse crashed or ran out of disk during it.")

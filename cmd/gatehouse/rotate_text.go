@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/internal/admin/rotate"
-	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/printable"
 	"gatehouse.dev/gatehouse/internal/state/keyring"
 )
 
@@ -91,7 +91,7 @@ func (r *rotation) reportUnseen() {
 
 func (r *rotation) printBehind(format string, behind []rotate.Straggler) error {
 	return printList(r.cmd.OutOrStdout(), format, behind, "KEY\tCALLER\tID\tWHY", func(s rotate.Straggler) []string {
-		return []string{string(s.Key), client.Printable(s.Caller), s.ID, s.Why}
+		return []string{string(s.Key), printable.Line(s.Caller), s.ID, s.Why}
 	})
 }
 

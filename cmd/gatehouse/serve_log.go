@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"gatehouse.dev/gatehouse/internal/client"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 // terminalHandler is the text format for a person. A record's error goes on
@@ -40,7 +40,7 @@ func (h terminalHandler) Handle(ctx context.Context, record slog.Record) error {
 	}
 	// The indent keeps another party's text from passing for a record.
 	for line := range strings.Lines(cause) {
-		if _, err := fmt.Fprintf(h.w, "    %s\n", client.Printable(strings.TrimSuffix(line, "\n"))); err != nil {
+		if _, err := fmt.Fprintf(h.w, "    %s\n", printable.Line(strings.TrimSuffix(line, "\n"))); err != nil {
 			return err
 		}
 	}

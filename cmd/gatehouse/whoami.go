@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gatehouse.dev/gatehouse/internal/client"
+	"gatehouse.dev/gatehouse/internal/printable"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
@@ -47,7 +47,7 @@ func newWhoAmICommand() *cobra.Command {
 
 func printWhoAmI(out io.Writer, who *protocol.WhoAmI) error {
 	var text strings.Builder
-	line := func(label, value string) { fmt.Fprintf(&text, "%-11s %s\n", label, client.Printable(value)) }
+	line := func(label, value string) { fmt.Fprintf(&text, "%-11s %s\n", label, printable.Line(value)) }
 	line("User", who.Source+":"+who.User)
 	line("Groups", cmp.Or(strings.Join(who.Groups, ", "), "none"))
 	if !who.Expires.IsZero() {
@@ -73,7 +73,7 @@ func printWhoAmI(out io.Writer, who *protocol.WhoAmI) error {
 		line("Grants", "none")
 	} else {
 		text.WriteString("\n")
-		if err := printList(&text, "table", rows, "TENANT\tPROFILE\tACCESS\tUNTIL\tNAMESPACES", printable); err != nil {
+		if err := printList(&text, "table", rows, "TENANT\tPROFILE\tACCESS\tUNTIL\tNAMESPACES", printableCells); err != nil {
 			return err
 		}
 	}

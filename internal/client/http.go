@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"strings"
 	"time"
-	"unicode"
 
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/httpsurl"
@@ -106,14 +105,4 @@ func Within(address, destination string) bool {
 		}
 	}
 	return true
-}
-
-// Printable makes another party's text safe for one line of a terminal.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }

@@ -17,6 +17,7 @@ import (
 
 	certutil "k8s.io/client-go/util/cert"
 
+	"gatehouse.dev/gatehouse/internal/printable"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
@@ -226,7 +227,7 @@ func newRefusal(server string, status int, body []byte) *Refusal {
 	_ = json.Unmarshal(body, &answer)
 	message := strings.TrimSpace(fmt.Sprintf("%s answered %d %s", server, status, http.StatusText(status)))
 	if reason := cmp.Or(answer.Description, answer.Message, answer.Code); reason != "" {
-		message += ": " + Printable(reason)
+		message += ": " + printable.Line(reason)
 	}
 	// Gatehouse always gives a cause. These are an apiserver's words for a
 	// token that it does not know, and for a caller without one.

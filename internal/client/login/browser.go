@@ -17,7 +17,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
 
-	"gatehouse.dev/gatehouse/internal/client"
+	"gatehouse.dev/gatehouse/internal/printable"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
@@ -42,7 +42,7 @@ func (i *issuer) browser(ctx context.Context, method Method, terminal Terminal, 
 		options = append(options, oauth2.AccessTypeOffline)
 	}
 	page := config.AuthCodeURL(state, append(options, i.signInParameters()...)...)
-	terminal.sayf("Sign in with your browser. If it does not open, go to\n\n    %s\n\n", client.Printable(page))
+	terminal.sayf("Sign in with your browser. If it does not open, go to\n\n    %s\n\n", printable.Line(page))
 	if err := openBrowser(ctx, page); err != nil {
 		terminal.sayf("No browser was started (%v). On a machine without one, use --device.\n", err)
 	}
@@ -70,7 +70,7 @@ func (i *issuer) code(query url.Values) (string, error) {
 	case query.Has("iss") && query.Get("iss") != i.login.Issuer: // RFC 9207
 		return "", fmt.Errorf("the answer came from %q, not from %q; try again", query.Get("iss"), i.login.Issuer)
 	case query.Has("error"):
-		reason := client.Printable(oauthReason(query.Get("error"), query.Get("error_description")))
+		reason := printable.Line(oauthReason(query.Get("error"), query.Get("error_description")))
 		remedy := "try again, or ask its administrator for access"
 		if query.Get("error") == "invalid_scope" {
 			remedy = "ask Gatehouse's administrator to correct the source's login.scopes"

@@ -20,6 +20,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/httpsurl"
 	"gatehouse.dev/gatehouse/internal/openid"
+	"gatehouse.dev/gatehouse/internal/printable"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
@@ -56,7 +57,7 @@ func discover(ctx context.Context, login protocol.Login) (*issuer, error) {
 	}
 	metadata, err := findMetadata(ctx, address)
 	if err != nil {
-		return nil, fmt.Errorf("reach the issuer %q: %.800s", login.Issuer, client.Printable(err.Error()))
+		return nil, fmt.Errorf("reach the issuer %q: %.800s", login.Issuer, printable.Line(err.Error()))
 	}
 
 	config := oauth2.Config{
@@ -149,7 +150,7 @@ func (i *issuer) accept(ctx context.Context, answer *oauth2.Token, nonce string,
 		if refusal.Cause != nil {
 			reason = refusal.Cause.Error()
 		}
-		return fmt.Errorf("verify the ID token from %q: %.400s", i.login.Issuer, client.Printable(reason))
+		return fmt.Errorf("verify the ID token from %q: %.400s", i.login.Issuer, printable.Line(reason))
 	}
 	if !time.Now().Before(verified.Expires) {
 		return fmt.Errorf("the new ID token from %q expired at %s; check this machine's clock", i.login.Issuer, verified.Expires.UTC().Format(time.RFC3339))
@@ -214,7 +215,7 @@ func (i *issuer) device(ctx context.Context, terminal Terminal, into *session) e
 	if err := requireHTTPS(page); err != nil {
 		return err
 	}
-	terminal.sayf("On any device, open\n\n    %s\n\nand confirm the code %s\n", client.Printable(page), client.Printable(grant.UserCode))
+	terminal.sayf("On any device, open\n\n    %s\n\nand confirm the code %s\n", printable.Line(page), printable.Line(grant.UserCode))
 	answer, err := i.oauth.DeviceAccessToken(ctx, grant, i.tokenParameters(verifier)...)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errors.New("the code was not confirmed in time; run the command again")
@@ -260,7 +261,7 @@ func (i *issuer) explain(action string, err error) error {
 		return fmt.Errorf("%s at %q: %w", action, i.login.Issuer, err)
 	}
 	reason := cmp.Or(oauthReason(refusal.ErrorCode, refusal.ErrorDescription), refusal.Response.Status)
-	return fmt.Errorf("%s: the issuer %q answered %s", action, i.login.Issuer, client.Printable(reason))
+	return fmt.Errorf("%s: the issuer %q answered %s", action, i.login.Issuer, printable.Line(reason))
 }
 
 func oauthReason(code, description string) string {

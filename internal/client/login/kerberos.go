@@ -18,6 +18,7 @@ import (
 	"github.com/jcmturner/gokrb5/v8/spnego"
 
 	"gatehouse.dev/gatehouse/internal/client"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 const fileCacheRemedy = "set KRB5CCNAME to FILE: and a path, and run kinit"
@@ -43,7 +44,7 @@ func negotiate(spn string) (client.Credential, error) {
 	}
 	token, err := spnego.SPNEGOClient(kerberos, spn).InitSecContext()
 	if err != nil {
-		return client.Credential{}, fmt.Errorf("get a Kerberos ticket for %s: %s; run kinit, or name the gateway's principal with --spn", spn, client.Printable(err.Error()))
+		return client.Credential{}, fmt.Errorf("get a Kerberos ticket for %s: %s; run kinit, or name the gateway's principal with --spn", spn, printable.Line(err.Error()))
 	}
 	encoded, err := token.Marshal()
 	if err != nil {

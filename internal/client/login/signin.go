@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/internal/client"
+	"gatehouse.dev/gatehouse/internal/printable"
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
@@ -96,7 +97,7 @@ func (a *account) signInWithPassword(ctx context.Context, into *session) error {
 	if a.method.PasswordFile != "" {
 		password, err = client.ReadPassword(a.method.PasswordFile, a.terminal.In)
 	} else {
-		password, err = a.terminal.askSecret(ctx, fmt.Sprintf("Password for %s at %s: ", client.Printable(a.method.User), a.server.URL))
+		password, err = a.terminal.askSecret(ctx, fmt.Sprintf("Password for %s at %s: ", printable.Line(a.method.User), a.server.URL))
 	}
 	if err != nil {
 		return err
@@ -179,7 +180,7 @@ func (a *account) choose(ctx context.Context) error {
 
 func (a *account) askForSource(ctx context.Context, logins []protocol.Login) error {
 	for i, login := range logins {
-		a.terminal.sayf("  %d  %s  %s\n", i+1, client.Printable(login.Source), client.Printable(login.Issuer))
+		a.terminal.sayf("  %d  %s  %s\n", i+1, printable.Line(login.Source), printable.Line(login.Issuer))
 	}
 	for {
 		answer, err := a.terminal.ask(ctx, fmt.Sprintf("Sign in with (1-%d): ", len(logins)))
@@ -198,7 +199,7 @@ func (a *account) askForSource(ctx context.Context, logins []protocol.Login) err
 func describeChoices(offer *protocol.WellKnown) string {
 	var choices []string
 	for _, login := range offer.Logins {
-		choices = append(choices, "--source "+client.Printable(login.Source))
+		choices = append(choices, "--source "+printable.Line(login.Source))
 	}
 	if offer.Password {
 		choices = append(choices, "--user NAME for a password")
