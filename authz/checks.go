@@ -30,6 +30,8 @@ const (
 type check struct {
 	Check
 	program func() (cel.Program, error)
+	// outline is for the policy tools, and is worked out when they first need it.
+	outline func() *outline
 }
 
 // checks are a rule's checks with one tenant's params.
@@ -77,16 +79,23 @@ func (c checkCompiler) compile(written []Check, uses paramUses) []check {
 			}
 		}
 		if strings.Contains(w.Expression, "params") {
-			tree, issues := c.env.Parse(w.Expression)
-			mustBeValid(issues.Err())
-			uses.noteExpression(ast.NavigateAST(tree.NativeRep()))
+			uses.noteExpression(ast.NavigateAST(c.parse(w.Expression).NativeRep()))
 		}
 		if w.Message == "" {
 			w.Message = "this must hold: " + strings.Join(strings.Fields(w.Expression), " ")
 		}
-		compiled = append(compiled, check{w, program})
+		compiled = append(compiled, check{w, program, sync.OnceValue(func() *outline {
+			return newOutline(c.parse(w.Expression).NativeRep().Expr(), w.Expression)
+		})})
 	}
 	return compiled
+}
+
+// parse is for an expression that is known to compile.
+func (c checkCompiler) parse(expression string) *cel.Ast {
+	tree, issues := c.env.Parse(expression)
+	mustBeValid(issues.Err())
+	return tree
 }
 
 func (c checkCompiler) program(expression string) (cel.Program, error) {

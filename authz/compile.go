@@ -24,6 +24,8 @@ type Documents struct {
 	// OptionalGuards turns on the built-in guards that are off by default. ["*"]
 	// turns on all of them, those of later releases included.
 	OptionalGuards []string
+	// WarnGuards puts guards in warn mode, and turns on the optional ones among them.
+	WarnGuards []string
 	// WatcherRole is the ClusterRole that WatcherUser holds in every namespace.
 	// Without one no watch is shared.
 	WatcherRole string

@@ -16,8 +16,10 @@ type definitions struct {
 	guards   map[string]*guard
 	// guardsOn hold for confined tenants. guardsOff are optional and not listed.
 	guardsOn, guardsOff []*guard
-	stateNamespaces     set
-	upstreamUser        string
+	// warnGuards are those of guardsOn that refuse nothing.
+	warnGuards      set
+	stateNamespaces set
+	upstreamUser    string
 	// watcherRole is "" unless watches are shared.
 	watcherRole   string
 	homeNamespace string
@@ -69,7 +71,7 @@ var compiledBuiltins = sync.OnceValue(func() *compiler {
 
 func compileDefinitions(docs *Documents) (definitions, document.Problems) {
 	c := compileFiles(docs)
-	c.chooseGuards(docs.OptionalGuards, docs.Position.At("guards"))
+	c.chooseGuards(docs)
 	return c.definitions, c.problems
 }
 
@@ -108,16 +110,22 @@ func (c *compiler) define(profiles []Profile, guards []Guard) {
 }
 
 // chooseGuards sorts the guards into those that hold and those that are off.
-func (c *compiler) chooseGuards(listed []string, at Position) {
+func (c *compiler) chooseGuards(docs *Documents) {
 	names := slices.Sorted(maps.Keys(c.guards))
-	for _, name := range listed {
-		if name != all && c.guards[name] == nil {
-			c.problems.Addf(at, "there is no guard %q; %s", name, document.Suggest(name, names))
+	for key, listed := range map[string][]string{"guards": newSet(docs.OptionalGuards).minus(set{all}), "warnGuards": docs.WarnGuards} {
+		for _, name := range listed {
+			if c.guards[name] == nil {
+				c.problems.Addf(docs.Position.At(key), "there is no guard %q; %s", name, document.Suggest(name, names))
+			}
 		}
 	}
 	for _, name := range names {
 		g := c.guards[name]
-		if g.optional && !matchesAny(listed, name) {
+		warns := g.warns || slices.Contains(docs.WarnGuards, name)
+		if warns {
+			c.warnGuards = append(c.warnGuards, name)
+		}
+		if g.optional && !warns && !matchesAny(docs.OptionalGuards, name) {
 			c.guardsOff = append(c.guardsOff, g)
 		} else {
 			c.guardsOn = append(c.guardsOn, g)

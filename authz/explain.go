@@ -24,6 +24,10 @@ type Explanation struct {
 	Watch *ExplainedWatch `json:"watch,omitempty"`
 	// RecordedBy is the member that has an allowed exec or attach recorded.
 	RecordedBy *Located `json:"recordedBy,omitempty"`
+	// Checks are those that an object was held against.
+	Checks []ExplainedCheck `json:"checks,omitempty"`
+	// Warnings are from the guards in warn mode that would deny an allowed request.
+	Warnings []GuardWarning `json:"warnings,omitempty"`
 	// NearestMiss is the smallest change that would allow a denied request.
 	NearestMiss *Located `json:"nearestMiss,omitempty"`
 	// OnRequest are the members that would allow a denied request once approved.
@@ -88,6 +92,7 @@ func (p *Policy) Explain(id *authn.Identity, req Request, now time.Time) Explana
 			}
 		}
 	case Allow:
+		e.Warnings = p.Try(&d, req).Warnings
 		if d.Record && req.RunsCommands() {
 			m := p.recordedBy(id, now)
 			e.RecordedBy = &Located{m.String(), m.Position}
@@ -137,7 +142,7 @@ func (o *Option) explain(id *authn.Identity) ExplainedGrant {
 	e := ExplainedGrant{
 		Tenant:     Located{g.tenant.name, g.tenant.position},
 		Member:     Located{o.member.String(), o.member.Position},
-		Rule:       Located{Position: o.position()},
+		Rule:       o.describeRule(),
 		Conditions: o.Conditions(),
 		Upstream:   g.Upstream(id),
 		Expires:    o.Expires,
@@ -145,21 +150,26 @@ func (o *Option) explain(id *authn.Identity) ExplainedGrant {
 	if g.profile != nil {
 		e.Profile = &Located{g.profile.name, g.profile.position}
 	}
+	return e
+}
+
+func (o *Option) describeRule() Located {
+	g := o.Grant
 	switch {
 	case o.rule == nil:
-		e.Rule = Located{Text: "open to every member"}
+		return Located{Text: "open to every member"}
 	case g.profile == nil:
-		e.Rule.Text = "passthrough: the apiserver's own RBAC decides"
+		return Located{"passthrough: the apiserver's own RBAC decides", o.position()}
 	case o.rule.written != nil:
-		e.Rule.Text = fmt.Sprintf("rule %d: %s", o.rule.written.number, o.rule.describe())
+		return Located{fmt.Sprintf("rule %d: %s", o.rule.written.number, o.rule.describe()), o.position()}
 	case o.rule.selfService:
-		e.Rule = Located{"the tenant's selfService", g.tenant.position}
+		return Located{"the tenant's selfService", g.tenant.position}
+	case o.rule.reach == asBound && o.rule.assumed:
+		return Located{"ClusterRole " + g.profile.clusterRole, o.position()}
 	case o.rule.reach == asBound:
-		e.Rule.Text = fmt.Sprintf("ClusterRole %s: %s", g.profile.clusterRole, o.rule.describe())
-	default:
-		e.Rule = Located{"every tenant sees its own namespaces", g.tenant.position.At("namespaces")}
+		return Located{fmt.Sprintf("ClusterRole %s: %s", g.profile.clusterRole, o.rule.describe()), o.position()}
 	}
-	return e
+	return Located{"every tenant sees its own namespaces", g.tenant.position.At("namespaces")}
 }
 
 func (r *rule) describe() string {

@@ -22,6 +22,8 @@ type Grant struct {
 	// rules are those, and the ones that show the tenant its namespaces.
 	profileRules, rules []*rule
 	identity            Upstream
+	// warned is the twin for which the guards in warn mode hold, if there are any.
+	warned *Grant
 	// viewDigest is worked out when Views first needs it.
 	viewDigest func() digest.Sum
 }
@@ -41,7 +43,7 @@ func (t *tenant) newGrant(p *profile, only set, profileRules []*rule) *Grant {
 	}
 	g.rules = slices.Concat(profileRules, namespaceRules(&view, p, t.changeable()))
 	g.viewDigest = sync.OnceValue(func() digest.Sum { return view.defs.viewDigest(g) })
-	return g
+	return g.withWarnedTwin()
 }
 
 // Upstream is the identity that a request is forwarded as.

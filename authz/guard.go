@@ -14,6 +14,8 @@ type guard struct {
 	position Position
 	// optional marks a built-in that holds only if the configuration lists it.
 	optional bool
+	// warns is the guard's own mode. The Gateway can make any guard warn.
+	warns bool
 	// broken marks a resource that could not be compiled, and whose rules now only deny.
 	broken       bool
 	rules        []*guardRule
@@ -36,6 +38,10 @@ func (c *compiler) guard(doc *Guard) *guard {
 	g := &guard{
 		name: doc.Metadata.Name, position: doc.Position, digest: digestOf(&doc.Spec),
 		dryRunGroups: doc.Spec.DryRunGroups, params: c.declaredParams(doc.Spec.Params),
+	}
+	g.warns = doc.Spec.Mode == modeWarn
+	if !slices.Contains([]string{"", modeEnforce, modeWarn}, doc.Spec.Mode) {
+		c.problems.Addf(doc.Spec.Position.At("mode"), "%q is not a mode; write %s or %s", doc.Spec.Mode, modeEnforce, modeWarn)
 	}
 	if len(doc.Spec.Rules) == 0 {
 		c.problems.Addf(doc.Position, "guard %q guards nothing; give it rules", g.name)

@@ -91,7 +91,7 @@ func (c *Compiler) define(resources Resources) {
 			c.rejected[&doc.Origin] = err
 		}
 	}
-	defs.chooseGuards(c.files.OptionalGuards, c.files.Position)
+	defs.chooseGuards(&c.files)
 	c.defs = &defs.definitions
 }
 
@@ -165,6 +165,7 @@ func (c *compiler) brokenGuard(doc *Guard, attempt *guard) *guard {
 		targets[i].Deny = fmt.Sprintf("the guard %q is broken, so it refuses all that it might judge; an administrator can see why with `kubectl describe guards.gatehouse.dev %[1]s`", doc.Metadata.Name)
 	}
 	g := c.guard(&Guard{Position: doc.Position, Metadata: doc.Metadata, Spec: GuardSpec{Rules: targets}})
-	g.broken = true
+	// One that says that it only warns has never refused anything, unless it takes a built-in's place.
+	g.broken, g.warns = true, attempt.warns && !replaces
 	return g
 }

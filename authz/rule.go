@@ -83,6 +83,8 @@ type rule struct {
 	checks checks
 	// subjects, if any, are the only objects whose Events the rule gives, as Kind/name.
 	subjects set
+	// assumed marks what stands for the rules of a ClusterRole that are not known.
+	assumed bool
 	// selfService marks the rules by which members create and delete namespaces.
 	selfService bool
 	// written is nil for rules that come from a ClusterRole or from Gatehouse.

@@ -44,6 +44,9 @@ type tenant struct {
 	grants      []*Grant
 	guards      []*guardRule
 	skipGuards  []string
+	// warnGuards are the rules of its guards in warn mode. trying marks the view in which they stand for guards.
+	warnGuards []*guardRule
+	trying     bool
 	// unusedParams are those that none of its profiles and guards refer to.
 	unusedParams []string
 	// digest covers its document, and those of its profiles and guards.
@@ -193,7 +196,12 @@ func (c *tenantCompiler) bindGuards() {
 				c.refuseChosen(chosen, "guard", g.name)
 			}
 		}
-		t.guards = append(t.guards, rules...)
+		if c.defs.warnGuards.has(g.name) {
+			t.warnGuards = append(t.warnGuards, rules...)
+			c.digests = append(c.digests, modeWarn)
+		} else {
+			t.guards = append(t.guards, rules...)
+		}
 		c.use(g.name, g.digest, g.params)
 	}
 }

@@ -258,6 +258,8 @@ type GuardSpec struct {
 	Position Position `json:"-" yaml:"-"`
 	// Description is one line for `gatehouse profile list`.
 	Description string `yaml:"description"`
+	// Mode is enforce, the default, or warn, which serves what the guard would refuse and says so.
+	Mode string `yaml:"mode"`
 	// Rules are the guarded resources.
 	Rules []GuardRule `yaml:"rules"`
 	// Params declares the params that the checks read. All are optional.

@@ -3,6 +3,8 @@ package authz
 import (
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"gatehouse.dev/gatehouse/internal/document"
 )
@@ -53,6 +55,14 @@ func (p *Policy) Warnings() []string {
 		if through := t.passthrough; through != nil && through.GroupsPrefix == "" && slices.Contains(through.Groups, all) {
 			warn(t, "passthrough tenant %q passes on every group without a groupsPrefix, so whoever can name a group at its source can join any group of the cluster; set one, or list the groups", t.name)
 		}
+		for _, m := range t.members {
+			if m.Everyone && m.grant.profile != nil && m.OnRequest == nil && m.grant.writes() {
+				warn(t, "everyone of the source %s has the profile %s in tenant %q, which can write; name a group, or give them view", m.Source, m.Profile, t.name)
+			}
+		}
+		if system := slices.DeleteFunc(slices.Clone(t.listed), func(name string) bool { return !isSystemNamespace(name) }); len(system) > 0 {
+			warn(t, "tenant %q has the system namespaces %s, whose Secrets and ServiceAccounts can take over the cluster; take them out", t.name, brief(system))
+		}
 		if key, other := p.steeredSelector(t); other != "" {
 			warn(t, "the members of tenant %q can set the label %s, by which tenant %q selects namespaces, so they can hand theirs to it", t.name, key, other)
 		}
@@ -60,7 +70,30 @@ func (p *Policy) Warnings() []string {
 			warn(t, "no profile or guard of tenant %q uses the params %s; check their spelling", t.name, brief(unknown))
 		}
 	}
+	for _, name := range p.warnGuards {
+		if g := p.guards[name]; g == compiledBuiltins().guards[name] && !g.optional {
+			warnings = append(warnings, fmt.Sprintf("the built-in guard %s only warns, so tenants can do all that it would refuse; take it out of warnGuards", name))
+		}
+	}
 	return slices.Concat(warnings, p.replacedGuards(), p.unmatched(), p.sharedNamespaces())
+}
+
+// isSystemNamespace knows Kubernetes' own, and those in which projects keep their controllers.
+func isSystemNamespace(name string) bool {
+	return strings.HasPrefix(name, systemPrefix) || strings.HasPrefix(name, "openshift-") || strings.HasSuffix(name, "-system")
+}
+
+// ExpiredMembers returns a warning for each member that has expired by a time.
+func (p *Policy) ExpiredMembers(now time.Time) (warnings []string) {
+	for _, t := range p.tenants {
+		for _, m := range t.members {
+			if expired(m.Expires, now) {
+				text := fmt.Sprintf("the member (%s) of tenant %q expired at %s; remove it", m, t.name, m.Expires.UTC().Format(time.RFC3339))
+				warnings = append(warnings, document.Problem{Position: m.Position, Message: text}.Error())
+			}
+		}
+	}
+	return warnings
 }
 
 // steeredSelector returns a label that t's members may set, and another tenant that selects by it.

@@ -22,6 +22,8 @@ type Write struct {
 	// replace. For the scale subresource they are Scales. For a delete both are
 	// the stored object.
 	Object, OldObject *unstructured.Unstructured
+	// Warn is for the options of a Trial, and is told of each guard that the write fails.
+	Warn func(GuardWarning)
 }
 
 // Admit returns nil if the option allows the write, and otherwise an error
@@ -64,7 +66,12 @@ func (o *Option) admit(ctx context.Context, w *Write) error {
 		return fmt.Errorf("%s: %s; an administrator can change the rule's checks or the tenant's params", o.describe(), message)
 	}
 	for _, g := range o.guards {
-		if message := g.checks.failure(ctx, w, o.Grant.tenant); message != "" {
+		message := g.checks.failure(ctx, w, o.Grant.tenant)
+		switch {
+		case message == "":
+		case o.Grant.tenant.trying && w.Warn != nil:
+			w.Warn(GuardWarning{g.guard.name, message})
+		default:
 			return errors.New(g.refusal(o.Grant.tenant, message))
 		}
 	}

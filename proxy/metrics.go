@@ -18,6 +18,7 @@ type metrics struct {
 	addedLatency  prometheus.Histogram
 	streams       *prometheus.GaugeVec
 	gone, leftOut *prometheus.CounterVec
+	guardWarnings *prometheus.CounterVec
 }
 
 func newMetrics(registry prometheus.Registerer, log *audit.Log, shared *resources) (*metrics, error) {
@@ -41,13 +42,17 @@ func newMetrics(registry prometheus.Registerer, log *audit.Log, shared *resource
 		leftOut: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "gatehouse_namespaces_left_out_total", Help: "Namespaces that a list or a watch went without, because the apiserver refuses them.",
 		}, []string{"tenant"}),
+		guardWarnings: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "gatehouse_guard_warnings_total", Help: "Requests that a guard in warn mode would have refused.",
+		}, []string{"guard", "tenant"}),
 	}
 	if registry == nil {
 		return m, nil
 	}
 	return m, errors.Join(
 		registry.Register(m.requests), registry.Register(m.authFailures), registry.Register(m.addedLatency), registry.Register(m.streams),
-		registry.Register(m.gone), registry.Register(m.leftOut), registerFeeds(registry, shared.feeds, true), registerFeeds(registry, shared.feeds, false),
+		registry.Register(m.gone), registry.Register(m.leftOut), registry.Register(m.guardWarnings),
+		registerFeeds(registry, shared.feeds, true), registerFeeds(registry, shared.feeds, false),
 		registry.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "gatehouse_audit_backlog_bytes", Help: "Audit records that have not been written yet.",
 		}, func() float64 { return float64(log.Backlog()) })),
@@ -105,6 +110,7 @@ func outcome(r *audit.Record) string {
 func (m *metrics) forget(tenants []string) {
 	for _, tenant := range tenants {
 		m.leftOut.DeleteLabelValues(tenant)
+		m.guardWarnings.DeletePartialMatch(prometheus.Labels{"tenant": tenant})
 		for _, outcome := range []string{"served", "unauthenticated", "forbidden", "limited", "unavailable", "refused"} {
 			m.requests.DeleteLabelValues(tenant, outcome)
 		}

@@ -117,6 +117,9 @@ func (s *requestState) serve() error {
 	}
 
 	r := s.responder()
+	if s.snapshot.Policy.Warns() {
+		r.warn(s.ctx)
+	}
 	switch {
 	case s.decision.aboutNamespace():
 		return r.serveNamespace(s.ctx)

@@ -22,6 +22,8 @@ type response struct {
 	record  *recorder
 	log     *refusalLog
 	helpURL string
+	// warnings are Warning headers, which join those of whatever answer follows.
+	warnings []string
 
 	isStream bool
 	written  int
@@ -58,6 +60,9 @@ func (w *response) start(code int) {
 	header := w.Header()
 	if ids := header["Audit-Id"]; len(ids) != 1 || ids[0] != w.record.ID {
 		header["Audit-Id"] = []string{w.record.ID}
+	}
+	for _, warning := range w.warnings {
+		header.Add("Warning", warning)
 	}
 }
 

@@ -1113,6 +1113,11 @@ spec:
                 description: Lists the aggregated API groups known to honour dryRun.
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
+              mode:
+                description: Enforce, the default, or warn, which serves what the
+                  guard would refuse and says so.
+                nullable: true
+                type: string
               params:
                 additionalProperties:
                   nullable: true

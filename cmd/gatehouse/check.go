@@ -16,49 +16,66 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Validate the configuration, and with --live try it against the cluster",
 		Long: `Validate the configuration and the files that it names, and report every problem
-with its file, line and remedy. Warnings go to standard error and do not fail it.
+with its file, line and remedy. Warnings go to standard error, and fail it only with
+--strict.
 
 With --live, also try the apiserver (reachability, trust, clock, credential), the
 resources and the installed RBAC, shared watches, the guards against the cluster's
-kinds, the state, the issuers and what is about to expire. A note is only a recommendation.
+kinds, the fields that checks read against its schemas, the state, the issuers and
+what is about to expire. A note is only a recommendation.
 It uses Gatehouse's own credential and changes nothing.`,
 		Example: `  gatehouse check --config gatehouse.yaml --live
-  gatehouse check --config config/ --skip-files`,
+  gatehouse check --config config/ --skip-files --strict`,
 		Args: cobra.NoArgs,
 	}
 	path := configFlag(cmd)
 	live := cmd.Flags().Bool("live", false, "also try the apiserver, the installed RBAC and the issuers")
 	skipFiles := cmd.Flags().Bool("skip-files", false, "do not read the certificates, kubeconfigs and token files that it names, as in CI")
+	strict := cmd.Flags().Bool("strict", false, "fail if there is a warning")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := config.Load(*path)
 		if err != nil {
 			return err
 		}
 		printWarnings(cmd, cfg)
+		warnings := len(cfg.Warnings())
 		if !*skipFiles {
 			if err := diagnose.Files(cfg.Gateway.Spec); err != nil {
 				return fmt.Errorf("%w\nMend these files, or pass --skip-files where they are not at hand", err)
 			}
 			for _, warning := range sources.Warnings(cfg.Gateway.Spec) {
 				cmd.PrintErrln("warning:", warning)
+				warnings++
 			}
 		}
-		out, docs := cmd.OutOrStdout(), cfg.Documents
-		fmt.Fprintf(out, "%s is valid. Sources: %d, tenants: %d, profiles: %d, guards: %d, besides the built-in ones.\n",
+		docs := cfg.Documents
+		fmt.Fprintf(cmd.OutOrStdout(), "%s is valid. Sources: %d, tenants: %d, profiles: %d, guards: %d, besides the built-in ones.\n",
 			*path, len(cfg.Gateway.Spec.Sources), len(docs.Tenants), len(docs.Profiles), len(docs.Guards))
-		if !*live {
-			return nil
+		var findings map[diagnose.Level]int
+		if *live {
+			findings = checkLive(cmd, cfg)
 		}
-		diagnose.Live(cmd.Context(), cfg, func(f diagnose.Finding) {
-			fmt.Fprintf(out, "%-4s  %-10s  %s\n", f.Level, f.Topic, f.Text)
-			if f.Remedy != "" {
-				fmt.Fprintf(out, "%18sremedy: %s\n", "", f.Remedy)
-			}
-			if f.Level == diagnose.Failure {
-				err = errors.New("some checks failed; follow their remedies, from the top")
-			}
-		})
-		return err
+		warnings += findings[diagnose.Warning]
+		switch {
+		case findings[diagnose.Failure] > 0:
+			return errors.New("some checks failed; follow their remedies, from the top")
+		case *strict && warnings > 0:
+			return fmt.Errorf("--strict allows no warning, and found %d; follow the remedies above", warnings)
+		}
+		return nil
 	}
 	return cmd
+}
+
+// checkLive prints each finding as it is made, and counts them.
+func checkLive(cmd *cobra.Command, cfg *config.Config) map[diagnose.Level]int {
+	out, counts := cmd.OutOrStdout(), map[diagnose.Level]int{}
+	diagnose.Live(cmd.Context(), cfg, func(f diagnose.Finding) {
+		fmt.Fprintf(out, "%-4s  %-10s  %s\n", f.Level, f.Topic, f.Text)
+		if f.Remedy != "" {
+			fmt.Fprintf(out, "%18sremedy: %s\n", "", f.Remedy)
+		}
+		counts[f.Level]++
+	})
+	return counts
 }

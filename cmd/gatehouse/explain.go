@@ -1,10 +1,10 @@
 package main
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -13,14 +13,11 @@ import (
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
-	"gatehouse.dev/gatehouse/internal/admin/resources"
+	"gatehouse.dev/gatehouse/internal/admin/explain"
 	"gatehouse.dev/gatehouse/internal/claimname"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
-	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
-	"gatehouse.dev/gatehouse/internal/kube/transport"
-	"gatehouse.dev/gatehouse/internal/live"
 )
 
 // The exit statuses of explain. A mistake has its own, so that a script never
@@ -32,11 +29,11 @@ const (
 )
 
 type explainOptions struct {
-	path              *string
-	live              bool
-	caller            authn.Identity
-	claims            []string
-	namespace, output string
+	path                        *string
+	live                        *bool
+	caller                      authn.Identity
+	claims                      []string
+	namespace, manifest, output string
 }
 
 func newExplainCommand() *cobra.Command {
@@ -51,74 +48,140 @@ Kubernetes' own resources may go by their short or singular names; any other
 needs PLURAL.GROUP. A RESOURCE that starts with / is a URL path. Without -n, a
 request is for all namespaces.
 
+With -f in place of the request, run the checks and guards on each object of a
+manifest, as if the caller created it, or deleted it if you add the word delete.
+With --live an object is judged as the server would judge an apply: after a dry run
+as the tenant, and against the one that is stored. JSON has one value for each object.
+
 Exit status: 0 allowed, 1 denied, 2 unknown without --live, 3 a mistake.`,
 		Example: `  gatehouse explain --live --source corp --user alice --group team-a -n team-a create pods/exec web
   gatehouse explain --source gatehouse --user agent -o json list machines.cluster.x-k8s.io
-  gatehouse explain --live --source github --user ci --claim repository=example/app -n app patch deploy web`,
+  gatehouse explain --live --source github --user ci --claim repository=example/app -n app patch deploy web
+  gatehouse explain --live --source corp --user alice --group team-a -n team-a -f service.yaml`,
 	}
-	o := &explainOptions{path: configFlag(cmd)}
+	o := &explainOptions{path: configFlag(cmd), live: liveFlag(cmd)}
 	flags := cmd.Flags()
-	flags.BoolVar(&o.live, "live", false, "read ClusterRoles, scopes, Namespaces and Gatehouse's resources from the cluster, with Gatehouse's credential")
 	flags.StringVar(&o.caller.Source, "source", "", "`name` of the source that vouches for the caller")
 	flags.StringVar(&o.caller.User, "user", "", "the caller's `name` in that source")
 	flags.StringArrayVar(&o.caller.Groups, "group", nil, "`name` of a group of the caller; may be repeated")
 	flags.StringArrayVar(&o.claims, "claim", nil, "a claim of the caller's token, as `NAME=VALUE`; may be repeated")
 	flags.StringVarP(&o.namespace, "namespace", "n", "", "the request's `namespace`")
+	flags.StringVarP(&o.manifest, "filename", "f", "", "a manifest `file` whose objects the caller writes, or - for standard input")
 	flags.StringVarP(&o.output, "output", "o", "text", "`format`: text or json")
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return exitError{exitMistake, cmd.Root().FlagErrorFunc()(cmd, err)}
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		decision, err := o.run(cmd, args)
+		explanations, err := o.explain(cmd, args)
+		if err == nil {
+			err = o.print(cmd.OutOrStdout(), explanations)
+		}
+		anyIs := func(decision string) bool {
+			return slices.ContainsFunc(explanations, func(e authz.Explanation) bool { return e.Decision == decision })
+		}
 		switch {
 		case err != nil:
 			return exitError{exitMistake, err}
-		case decision == "allowed":
-			return nil
-		case decision == "unknown":
+		case anyIs("denied"):
+			return exitError{code: exitDenied}
+		case anyIs("unknown"):
 			return exitError{code: exitUnknown}
 		}
-		return exitError{code: exitDenied}
+		return nil
 	}
 	return cmd
 }
 
-func (o *explainOptions) run(cmd *cobra.Command, args []string) (decision string, err error) {
-	if o.output != "text" && o.output != "json" {
-		return "", fmt.Errorf("--output %q is not a format; use text or json", o.output)
+func (o *explainOptions) explain(cmd *cobra.Command, args []string) ([]authz.Explanation, error) {
+	if err := checkFormat(o.output, "text", "json"); err != nil {
+		return nil, err
 	}
-	request, err := parseRequest(args, o.namespace)
+	var request authz.Request
+	var err error
+	if o.manifest == "" {
+		request, err = parseRequest(args, o.namespace)
+	} else if len(args) > 0 && !slices.Equal(args, []string{"delete"}) {
+		err = errors.New("with -f the manifest says what is written, so give no request, or only the word delete")
+	}
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	cfg, err := config.Load(*o.path)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	if err := o.completeCaller(cfg.Gateway.Spec.SourceNames()); err != nil {
-		return "", err
+		return nil, err
 	}
-	policy := cfg.Policy
-	if o.live {
-		policy, err = consultCluster(cmd.Context(), cfg, &request)
-		if err != nil {
-			return "", fmt.Errorf("%w; without --live, explain needs no cluster", err)
-		}
-	} else if request.Scope == authz.ScopeUnknown {
-		request.Scope = policy.DeclaredScope(request.APIGroup, request.Resource)
+	policy, err := policyFor(cmd, cfg, *o.live, &request)
+	if err != nil {
+		return nil, err
 	}
-	if !o.live && policy.NeedsNamespaces() {
-		cmd.PrintErrln("warning: without --live, explain sees no resources, and no selected or self-service namespaces")
+	if o.manifest == "" {
+		return []authz.Explanation{policy.Explain(&o.caller, request, time.Now())}, nil
 	}
 
-	explanation := policy.Explain(&o.caller, request, time.Now())
-	if o.output == "text" {
-		return explanation.Decision, printExplanation(cmd.OutOrStdout(), explanation)
+	writer := &explain.Writer{Policy: policy, Caller: &o.caller, Namespace: o.namespace, Deletes: len(args) > 0, Warn: warner(cmd)}
+	if *o.live {
+		if err := connectWriter(cmd, cfg, writer); err != nil {
+			return nil, err
+		}
 	}
-	encoder := json.NewEncoder(cmd.OutOrStdout())
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return explanation.Decision, encoder.Encode(explanation)
+	return o.explainManifest(cmd, writer)
+}
+
+func connectWriter(cmd *cobra.Command, cfg *config.Config, writer *explain.Writer) error {
+	client, err := ownClient(cfg)
+	if err != nil {
+		return err
+	}
+	writer.Served, _, err = cluster.Discover(cmd.Context(), client)
+	if err != nil {
+		return err
+	}
+	writer.Upstream, err = ownTransport(cfg)
+	return err
+}
+
+func (o *explainOptions) explainManifest(cmd *cobra.Command, writer *explain.Writer) (explanations []authz.Explanation, err error) {
+	in := cmd.InOrStdin()
+	if o.manifest != "-" {
+		file, err := os.Open(o.manifest)
+		if err != nil {
+			return nil, fmt.Errorf("read the manifest: %w", err)
+		}
+		defer file.Close()
+		in = file
+	}
+	objects, err := explain.ReadManifest(in)
+	if err != nil {
+		return nil, fmt.Errorf("read the manifest %s: %w", o.manifest, err)
+	}
+	for _, object := range objects {
+		explanation, err := writer.Explain(cmd.Context(), object, time.Now())
+		if err != nil {
+			return nil, err
+		}
+		explanations = append(explanations, explanation)
+	}
+	return explanations, nil
+}
+
+func (o *explainOptions) print(out io.Writer, explanations []authz.Explanation) (err error) {
+	for i, explanation := range explanations {
+		if o.output == "json" {
+			err = printJSON(out, explanation)
+		} else {
+			if i > 0 {
+				fmt.Fprintln(out)
+			}
+			err = printExplanation(out, explanation)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (o *explainOptions) completeCaller(sources []string) error {
@@ -138,63 +201,4 @@ func (o *explainOptions) completeCaller(sources []string) error {
 		o.caller.Claims[key] = append(o.caller.Claims[key], value)
 	}
 	return nil
-}
-
-func parseRequest(args []string, namespace string) (authz.Request, error) {
-	if len(args) < 2 || len(args) > 3 {
-		return authz.Request{}, errors.New("give a verb, a resource and perhaps a name, as in `get pods` or `create pods/exec web`")
-	}
-	r := authz.Request{Verb: strings.ToLower(args[0]), Namespace: namespace}
-	if strings.HasPrefix(args[1], "/") {
-		return authz.Request{Verb: r.Verb, Path: args[1]}, nil
-	}
-	if verbs := []string{"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}; !slices.Contains(verbs, r.Verb) {
-		return r, fmt.Errorf("%q is not a verb of the API (exec is `create pods/exec`, and apply is `patch`); %s", args[0], document.Suggest(r.Verb, verbs))
-	}
-	if len(args) == 3 {
-		r.Name = args[2]
-	}
-	var target string
-	target, r.Subresource, _ = strings.Cut(strings.ToLower(args[1]), "/")
-	r.Resource, r.APIGroup, _ = strings.Cut(target, ".")
-	if known, ok := resources.Find(r.Resource, r.APIGroup); ok {
-		r.APIGroup, r.Resource, r.Scope = known.Group, known.Plural, known.Scope
-	} else if r.APIGroup == "" || r.Resource == "" {
-		return r, fmt.Errorf("%q is not one of Kubernetes' own resources; write its plural name and its group, as in machines.cluster.x-k8s.io (`kubectl api-resources -o name` lists them)", target)
-	}
-	r.MayCreate = r.Verb == "update"
-	return r, nil
-}
-
-// ownClient reaches the upstream with Gatehouse's own credential.
-func ownClient(cfg *config.Config) (*kube.Client, error) {
-	settings := cfg.Gateway.Spec.Upstream
-	connection, err := transport.New(transport.Options{Kubeconfig: settings.Kubeconfig, Servers: settings.Servers})
-	if err != nil {
-		return nil, err
-	}
-	return kube.ForTransport(connection)
-}
-
-// consultCluster learns what serve would: the whole policy, the roles' rules and the resource's scope.
-func consultCluster(ctx context.Context, cfg *config.Config, request *authz.Request) (*authz.Policy, error) {
-	client, err := ownClient(cfg)
-	if err != nil {
-		return nil, err
-	}
-	assembly, err := live.Current(ctx, client, cfg)
-	if err != nil {
-		return nil, err
-	}
-	roles, err := cluster.ReadRoles(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	if request.Resource != "" {
-		request.Scope, err = cluster.NewScopes(client).Lookup(ctx, request.APIGroup, "", request.Resource)
-	}
-	if errors.Is(err, cluster.ErrNoResource) {
-		err = fmt.Errorf("the cluster has no resource %q in the group %q; `kubectl api-resources -o name` lists those it has", request.Resource, request.APIGroup)
-	}
-	return assembly.Policy.WithRoles(roles), err
 }

@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 func printExplanation(out io.Writer, e authz.Explanation) error {
 	var text strings.Builder
 	line := func(label, format string, args ...any) {
-		fmt.Fprintf(&text, "  %-13s %s\n", label, fmt.Sprintf(format, args...))
+		fmt.Fprintf(&text, "  %-13s %s\n", label, printable.Line(fmt.Sprintf(format, args...)))
 	}
 	switch e.Decision {
 	case "allowed":
@@ -25,7 +26,7 @@ func printExplanation(out io.Writer, e authz.Explanation) error {
 		if e.NearestMiss != nil {
 			reason = e.Caller + " cannot " + e.Request
 		}
-		fmt.Fprintf(&text, "denied: %s\n", reason)
+		fmt.Fprintf(&text, "denied: %s\n", printable.Line(reason))
 	}
 	for _, g := range e.Grants {
 		text.WriteString("\n")
@@ -45,6 +46,22 @@ func printExplanation(out io.Writer, e authz.Explanation) error {
 	}
 	if e.RecordedBy != nil {
 		line("recorded", "as the member %s", e.RecordedBy)
+	}
+	if len(e.Checks) > 0 || len(e.Warnings) > 0 {
+		text.WriteString("\n")
+	}
+	for _, c := range e.Checks {
+		switch {
+		case c.Passed:
+			line("passes", "%s", c.By)
+		case c.Warns:
+			line("warns", "%s: %s", c.By, c.Message)
+		default:
+			line("fails", "%s: %s", c.By, c.Message)
+		}
+	}
+	for _, w := range e.Warnings {
+		line("warns", "guard %q: %s", w.Guard, w.Message)
 	}
 	if len(e.Slices) > 0 || e.NearestMiss != nil || len(e.Owners) > 0 {
 		text.WriteString("\n")

@@ -28,7 +28,8 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newTokenCommand(), newRevokeCommand(), newUnrevokeCommand(), newRotateCommand())
 	root.AddCommand(newLoginCommand(), newLogoutCommand(), newCredentialCommand(), newEnrollCommand(), newInviteCommand())
 	root.AddCommand(newInitCommand(), newServeCommand(), newCheckCommand(), newManifestsCommand(), newApplyCommand(), newControllerCommand())
-	root.AddCommand(newExplainCommand(), newProfileCommand(), newCACommand(), newStateCommand(), newVersionCommand())
+	root.AddCommand(newExplainCommand(), newWhoCanCommand(), newDiffCommand(), newProfileCommand())
+	root.AddCommand(newCACommand(), newStateCommand(), newVersionCommand())
 	root.AddCommand(newAccessCommand(), newWhoAmICommand(), newRecordingCommand())
 	for _, cmd := range root.Commands() {
 		pointToHelp(cmd)

@@ -54,6 +54,8 @@ type GatewaySpec struct {
 	// Guards turns on optional built-in guards by name, or with ["*"] all of
 	// them, those of later releases included.
 	Guards []string `yaml:"guards"`
+	// WarnGuards names guards that only warn, as with mode: warn. An optional one that is listed here is on.
+	WarnGuards []string `yaml:"warnGuards"`
 	// Policy says where else tenants come from.
 	Policy Policy `yaml:"policy"`
 	// Credentials sets the lifetimes of what Gatehouse issues.

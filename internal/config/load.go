@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
@@ -66,6 +67,7 @@ func (f Files) Load() (*Config, error) {
 	// Even with a kubeconfig of its own, the namespace may be in this cluster.
 	c.Documents.StateNamespace = c.Gateway.Spec.State.Namespace
 	c.Documents.UpstreamUser = c.Gateway.Spec.RBAC.upstreamUser()
+	c.Documents.WarnGuards = c.Gateway.Spec.WarnGuards
 	c.Documents.OptionalGuards = c.Gateway.Spec.Guards
 	if shared := c.Gateway.Spec.Upstream.SharedWatches; shared != nil {
 		c.Documents.WatcherRole = shared.ClusterRole
@@ -115,7 +117,7 @@ func (c *Config) decode(files []File) (gateways []Gateway, reading document.Prob
 
 // Warnings lists what is valid but deserves a second look.
 func (c *Config) Warnings() []string {
-	return slices.Concat(c.warnings, c.Policy.Warnings(), c.unmatchedMembers())
+	return slices.Concat(c.warnings, c.Policy.Warnings(), c.Policy.ExpiredMembers(time.Now()), c.unmatchedMembers())
 }
 
 // SourceNames lists the sources that members may name.

@@ -66,6 +66,12 @@ func Create[T any](ctx context.Context, c *Client, path string, object *T) (*T, 
 	return send(ctx, c.rest.Post().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON), object)
 }
 
+// TryCreate is Create as a dry run.
+func TryCreate[T any](ctx context.Context, c *Client, path string, object *T) (*T, error) {
+	request := c.rest.Post().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON)
+	return send(ctx, request.Param("dryRun", metav1.DryRunAll), object)
+}
+
 // Update replaces the object at path.
 func Update[T any](ctx context.Context, c *Client, path string, object *T) (*T, error) {
 	return send(ctx, c.rest.Put().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON), object)

@@ -127,6 +127,8 @@ func ruleSettings() []setting {
 		{"Profile.rules.checks.expression", "'bad'", "'worse'", bad, forbidden, created},
 		{"Profile.rules.checks.message", "a bad name", "choose again", bad, "a bad name", "choose again"},
 		{"Guard.metadata.name", "name: house", "name: yard", ugly, `guard \"house\"`, `guard \"yard\"`},
+		{"Guard.mode", "name: house}\nspec:", "name: house}\nspec:\n  mode: warn", ugly, forbidden, created},
+		{"Gateway.warnGuards", "  streamGrace:", "  warnGuards: [house]\n  streamGrace:", ugly, forbidden, created},
 		{"Guard.dryRunGroups", "dryRunGroups: [two.", "dryRunGroups: [other.", create("alice", two, "x"), created, "is an aggregated API"},
 		{"Guard.params.checks.expression", "'gamma'", "'zeta'", withCluster("gamma"), "a retired cluster", "it loads"},
 		{"Guard.params.checks.message", "a retired cluster", "gone", withCluster("gamma"), "a retired cluster", ": gone"},

@@ -37,6 +37,7 @@ func startBusyGatehouse(t *testing.T) *testbed.Gatehouse {
 	team := testbed.Name("team")
 	g := bed.Gatehouse(t, testbed.GatehouseOptions{
 		Documents: testbed.Tenant(team, "edit", team, team+"-unbound") + "    - {source: legacy, user: bob, profile: view}\n  limits: {streams: 1}\n",
+		Spec:      "warnGuards: [escapes]",
 		Sources:   "[{name: legacy, htpasswd: {path: htpasswd, until: 2999-01-01}}, {name: pods, serviceAccounts: {audiences: [gatehouse]}}]",
 		Files:     map[string]string{"htpasswd": "bob:$apr1$example$2XX.uJ0zL1H2eEhnYB3Cy1\n"},
 	})
@@ -49,6 +50,7 @@ func startBusyGatehouse(t *testing.T) *testbed.Gatehouse {
 	testbed.Check(t, bed.Cluster.SyncRBAC())
 	g.Get(t, token, "/api/v1/services").Want(t, 200)
 	g.Get(t, token, "/api/v1/services?continue=anothers").Want(t, 410)
+	g.Do(t, g.Request(t, token, "POST", "/api/v1/namespaces/"+team+"/serviceaccounts/absent/token", "{}")).Want(t, 404)
 	g.Get(t, "for-the-apiserver-to-review", "/version").Want(t, 401)
 	login := g.Request(t, "", "POST", "/gatehouse/v1/token", "grant_type=client_credentials")
 	login.Header.Set("Content-Type", "application/x-www-form-urlencoded")

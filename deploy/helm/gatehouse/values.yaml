@@ -30,8 +30,8 @@ tenantSets: {}
 profiles: {}
 guards: {}
 
-# Further keys of the Gateway: trustedProxies, proxyProtocol, guards, policy,
-# credentials, streamGrace, helpURL, accessRequests and limits.
+# Further keys of the Gateway: trustedProxies, proxyProtocol, guards, warnGuards,
+# policy, credentials, streamGrace, helpURL, accessRequests and limits.
 gateway: {}
 
 # The Gateway's rbac.concurrencyShares: the tenants' part of the apiserver's

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"gatehouse.dev/gatehouse/authz"
 )
 
@@ -67,4 +69,28 @@ func Find(name, group string) (Resource, bool) {
 		}
 	}
 	return Resource{}, false
+}
+
+// Scope returns the scope of the resource with exactly this group and plural
+// name. Where the table lacks it, the policies' rules may say.
+func Scope(group, plural string, policies ...*authz.Policy) authz.Scope {
+	known, found := Find(plural, group)
+	if found && known.Group == group && known.Plural == plural {
+		return known.Scope
+	}
+	for _, policy := range policies {
+		if scope := policy.DeclaredScope(group, plural); scope != authz.ScopeUnknown {
+			return scope
+		}
+	}
+	return authz.ScopeUnknown
+}
+
+// Name is what a request is for, as kubectl writes it: deployments.apps/scale, or a URL path.
+func Name(request authz.Request) string {
+	if request.Resource == "" {
+		return request.Path
+	}
+	name := schema.GroupResource{Group: request.APIGroup, Resource: request.Resource}.String()
+	return strings.TrimSuffix(name+"/"+request.Subresource, "/")
 }

@@ -206,10 +206,7 @@ func (s *Scopes) ask(ctx context.Context, api schema.GroupVersion, q *question) 
 	defer close(q.done)
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	path := "/apis/" + api.String()
-	if api.Group == "" {
-		path = "/api/" + api.Version
-	}
+	path := APIPath(api)
 	list, err := kube.Get[metav1.APIResourceList](ctx, s.client, path, nil)
 
 	s.mu.Lock()

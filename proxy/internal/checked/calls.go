@@ -93,6 +93,9 @@ func (r *Request) fetchSuccess(ctx context.Context, o *authz.Option, call wire.C
 // commit is fetchSuccess for the write itself. Its success is left unread, since
 // what has been stored can no longer be refused for its size.
 func (r *Request) commit(ctx context.Context, o *authz.Option, call wire.Call, stored *object) (*Reply, error) {
+	if r.Rehearse != nil {
+		return &Reply{Code: http.StatusOK, Header: http.Header{}, Body: http.NoBody}, nil
+	}
 	call.As = o.Grant
 	response, err := r.Send(ctx, call) //nolint:bodyclose // the Reply's receiver or hold closes it
 	if err != nil {

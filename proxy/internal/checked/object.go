@@ -135,7 +135,7 @@ func (r *Request) judge(ctx context.Context, o *authz.Option, c change) error {
 				return wire.Unreadable(err)
 			}
 		}
-		write := authz.Write{Caller: r.Caller, Request: r.Request, Stored: decoded[c.stored], OldObject: decoded[c.old], Object: decoded[c.result]}
+		write := authz.Write{Caller: r.Caller, Request: r.Request, Stored: decoded[c.stored], OldObject: decoded[c.old], Object: decoded[c.result], Warn: r.Rehearse}
 		return r.account.evaluate(ctx, func(ctx context.Context) error {
 			if err := o.Admit(ctx, write); err != nil {
 				return denial{err}

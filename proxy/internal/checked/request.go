@@ -44,6 +44,10 @@ type Request struct {
 	// Discover returns what discovery says of the resource, or cluster.ErrNoResource.
 	Discover func(context.Context) (metav1.APIResource, error)
 
+	// Rehearse, if set, makes the request stop short of every write, and is told
+	// of each guard in warn mode that it fails.
+	Rehearse func(authz.GuardWarning)
+
 	account *account
 	// found and deprecations are from the latest read of the object.
 	found        bool
