@@ -51,6 +51,6 @@ func mergeBy(rules []rule, field func(*rule) *[]string) []rule {
 // key has the dangers too, so that no harmless resource shares a marked rule,
 // and whether the scope is a guess, so that such a rule can be removed whole.
 func (r *rule) key() string {
-	return fmt.Sprintf("%q %q %q %q %q %s %t %q %t",
-		r.group, r.resources, r.namespaces, r.names, r.verbs, formatLabels(r.labels), r.clusterScoped, r.dangers, slices.Contains(r.notes, noteScope))
+	return fmt.Sprintf("%q %q %q %q %q %s %t %t %q %t",
+		r.group, r.resources, r.namespaces, r.names, r.verbs, formatLabels(r.labels), r.stampLabels, r.clusterScoped, r.dangers, slices.Contains(r.notes, noteScope))
 }

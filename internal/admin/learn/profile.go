@@ -117,6 +117,11 @@ func (l *Learner) warnings(rules []rule) []string {
 	countRules(func(r *rule) bool { return len(r.blocked) > 0 }, "Gatehouse will still refuse a part of the %s marked REFUSED")
 	countRules((*rule).narrowsList, "the client will be shown less than it was by the lists of %s; see their comments")
 
+	_, unknown := dryRunGroups(rules)
+	for _, group := range unknown {
+		warnings = append(warnings, fmt.Sprintf("if %s is an aggregated API, its creates are refused until the profile lists it in dryRunGroups", group))
+	}
+
 	used := l.usedParams(rules)
 	for _, p := range l.params {
 		if !slices.Contains(used, p) {
@@ -128,7 +133,7 @@ func (l *Learner) warnings(rules []rule) []string {
 
 func (r *rule) narrowsList() bool {
 	return slices.ContainsFunc(r.notes, func(note string) bool {
-		return note == noteOwnObjects || note == noteItsNamespace || note == noteAcross || note == noteTenant
+		return slices.Contains([]string{noteOwnObjects, noteItsNamespace, noteAcross, noteAtHome, noteTenant}, note)
 	})
 }
 

@@ -12,6 +12,9 @@ import (
 const (
 	noteHelm         = "Helm numbers the records of a release, so they are matched by their labels."
 	noteEvents       = "Each Event has a new name, and is patched when it repeats."
+	noteStamped      = "Others of its kind record Events here too, so Gatehouse labels its own."
+	noteNamespace    = "`gatehouse apply` creates the namespaces that a tenant lists or has rules in."
+	noteInferred     = "The log has no name for its create, as with an aggregated API, so these are the names that appeared. If it uses generateName, remove them."
 	noteLease        = "Whoever takes a Lease first has to create it."
 	noteApply        = "An apply creates its object if that is absent."
 	noteTooMany      = "Any name, since it used more than a few."
@@ -22,6 +25,7 @@ const (
 	noteOwnObjects   = "It listed all of these, and will now be shown only its own."
 	noteItsNamespace = "It listed all Namespaces, and will now be shown those that it works in."
 	noteAcross       = "It listed these in all namespaces, and will now be shown only those where it works on them."
+	noteAtHome       = `It listed these in all namespaces, and will now be shown only its own. If it needs all, write namespaces: ["*"].`
 	noteTenant       = `It listed these in all namespaces, and will now be shown only the tenant's. If it needs all, add namespaces: ["*"].`
 	noteScope        = "The log does not show whether these are in namespaces, so there is a rule for each case. Remove the wrong one."
 	noteRefused      = "The log has refused requests for this."
@@ -36,6 +40,7 @@ type rule struct {
 	// names is nil for any name, and namespaces for the tenant's.
 	names, namespaces []string
 	labels            map[string]string
+	stampLabels       bool
 	clusterScoped     bool
 
 	notes, dangers []string
@@ -46,14 +51,17 @@ type rule struct {
 // builder turns a Learner's sums into rules. It does not change them.
 type builder struct {
 	*Learner
+	sums  map[resource]byNamespace
 	rules []rule
 }
 
 func (l *Learner) buildRules() []rule {
-	b := &builder{Learner: l}
-	for what, places := range l.resources {
+	b := &builder{Learner: l, sums: l.resources}
+	b.sums = b.withCreatedNames()
+	for what, places := range b.sums {
 		b.addResource(what, places)
 	}
+	b.stampSharedEvents()
 	return b.rules
 }
 
@@ -61,6 +69,9 @@ func (b *builder) template(text string) string { return b.params.replace(text, p
 
 func (b *builder) add(r rule) {
 	r.dangers = dangersOf(&r)
+	if (resource{r.group, r.resources[0]}) == namespaces && r.hasAny("create") {
+		r.notes = append(r.notes, noteNamespace)
+	}
 	b.rules = append(b.rules, r)
 }
 
@@ -91,13 +102,17 @@ func (b *builder) addResource(what resource, places byNamespace) {
 		for verb, u := range places[namespace] {
 			verbs.join(verb, u, b.options.MaxNames)
 		}
+		p := place{rule: at, what: what, namespace: namespace, verbs: verbs}
 		if across != nil {
 			verbs.join("list", across, b.options.MaxNames)
 		}
-		b.addPlace(place{rule: at, what: what, namespace: namespace, verbs: verbs, listedAcross: across != nil})
+		if across != nil && namespace != everywhere {
+			p.narrowed = noteAcross
+		}
+		b.addPlace(p)
 	}
 	if across != nil && len(worksIn) == 0 {
-		b.addPlace(place{rule: target, what: what, verbs: byVerb{"list": across}, listedAcross: true})
+		b.addOnlyListed(place{rule: target, what: what, verbs: byVerb{"list": across}})
 	}
 	if len(outside) > 0 && (scope != authz.Namespaced || !onlyListed) {
 		target.clusterScoped = true
@@ -105,13 +120,28 @@ func (b *builder) addResource(what resource, places byNamespace) {
 	}
 }
 
+// addOnlyListed finds a place for a resource that was used in no namespace, but
+// listed across all. That is the namespaces named after a param, or else the tenant's.
+func (b *builder) addOnlyListed(p place) {
+	isShared := func(namespace string) bool { return !hasParam(b.template(namespace)) }
+	own := slices.DeleteFunc(b.allNamespaces(), isShared)
+	if len(own) == 0 {
+		p.narrowed = noteTenant
+		b.addPlace(p)
+	}
+	for _, namespace := range own {
+		p.namespace, p.rule.namespaces, p.narrowed = namespace, []string{b.template(namespace)}, noteAtHome
+		b.addPlace(p)
+	}
+}
+
 // family returns a resource with its subresources.
 func (b *builder) family(what resource) []byNamespace {
 	if what != what.base() {
-		return []byNamespace{b.resources[what]}
+		return []byNamespace{b.sums[what]}
 	}
 	var family []byNamespace
-	for other, places := range b.resources {
+	for other, places := range b.sums {
 		if other.base() == what {
 			family = append(family, places)
 		}
@@ -124,15 +154,19 @@ func (b *builder) namespacesOf(what resource) []string {
 	return namespacesIn(b.family(what))
 }
 
+func (b *builder) allNamespaces() []string {
+	return namespacesIn(slices.Collect(maps.Values(b.sums)))
+}
+
 func namespacesIn(resources []byNamespace) []string {
-	found := map[string]bool{}
+	seen := map[string]bool{}
 	for _, places := range resources {
 		for namespace := range places {
-			found[namespace] = true
+			seen[namespace] = true
 		}
 	}
-	delete(found, "")
-	return slices.Sorted(maps.Keys(found))
+	delete(seen, "")
+	return slices.Sorted(maps.Keys(seen))
 }
 
 // place is what was done to one resource in one namespace, or outside any.
@@ -142,31 +176,8 @@ type place struct {
 	what      resource
 	namespace string
 	verbs     byVerb
-	// listedAcross says that the lists include some across all namespaces.
-	listedAcross bool
-}
-
-// reach is the objects that one verb is given.
-type reach struct {
-	names []string
-	// unnamed gives every object that has the labels, whatever its name.
-	unnamed bool
-	labels  map[string]string
-	notes   []string
-}
-
-func (r *reach) isEverything() bool { return r.unnamed && len(r.labels) == 0 }
-
-// widenTo adds another verb's objects, and says why if that changes anything.
-func (r *reach) widenTo(other reach, why string) {
-	names := sortedSet(slices.Concat(r.names, other.names))
-	switch {
-	case r.isEverything():
-	case other.isEverything():
-		*r = reach{unnamed: true, notes: append(slices.Clone(other.notes), why)}
-	case len(names) > len(r.names):
-		r.names, r.notes = names, append(r.notes, why)
-	}
+	// narrowed is the note for lists that were across all namespaces, and no longer are.
+	narrowed string
 }
 
 func (b *builder) addPlace(p place) {
@@ -215,105 +226,6 @@ func (b *builder) addPlace(p place) {
 	for _, r := range rules {
 		b.add(*r)
 	}
-}
-
-func (b *builder) reachOf(p place, verb string) reach {
-	u := p.verbs[verb]
-	r := reach{notes: refusedNote(byVerb{verb: u})}
-	if verb == "list" && p.listedAcross && p.namespace != everywhere {
-		note := noteAcross
-		if p.namespace == "" {
-			note = noteTenant
-		}
-		r.notes = append(r.notes, note)
-	}
-	for name := range u.names {
-		r.names = append(r.names, b.template(name))
-	}
-	slices.Sort(r.names)
-
-	why := b.whyAnyName(p, verb, r.names)
-	if why != "" {
-		return reach{unnamed: true, notes: append(r.notes, why)}
-	}
-	if !u.unnamed {
-		return r
-	}
-
-	for key, value := range u.labels {
-		if !looksGenerated(b.template(value), strings.HasSuffix(key, "hash")) {
-			r.labels = withLabel(r.labels, key, b.template(value))
-		}
-	}
-	if len(r.labels) > 0 {
-		r.unnamed, r.notes = true, append(r.notes, noteSelected)
-		return r
-	}
-	own, note := b.ownObjects(p)
-	if verb == "list" && len(own) > 0 {
-		r.names, r.notes = sortedSet(slices.Concat(r.names, own)), append(r.notes, note)
-		return r
-	}
-	return reach{unnamed: true, notes: r.notes}
-}
-
-// whyAnyName returns why the names that were seen will not do next time, or "".
-func (b *builder) whyAnyName(p place, verb string, names []string) string {
-	u := p.verbs[verb]
-	onlyUnknown := u.nameUnknown && len(names) == 0 && len(u.releases) == 0
-	parent := b.resources[p.what.base()]
-	generates := parent[p.namespace]["create"].isUnnamed()
-	watches := parent[p.namespace]["list"].watchesAll() || parent[""]["list"].watchesAll()
-	isGenerated := func(name string) bool { return looksGenerated(name, generates || p.what.base() == pods) }
-	isOthers := func(name string) bool { return !hasParam(name) }
-
-	switch {
-	case isEvents(p.what) && (len(names) > 0 || u.tooMany || verb == "create"):
-		return noteEvents
-	case u.tooMany:
-		return noteTooMany
-	case verb == "create" && (u.unnamed || onlyUnknown):
-		return noteUnnamed
-	case slices.ContainsFunc(names, isGenerated):
-		return noteGenerated
-	case watches && hasParam(b.template(p.namespace)) && slices.ContainsFunc(names, isOthers):
-		return noteOwnNamespace
-	}
-	return ""
-}
-
-// ownObjects returns the names to which a list of everything can be narrowed.
-// It takes them to be enough if the client touched only objects that are named
-// after a param, as an agent does that reads all Clusters to find its own.
-func (b *builder) ownObjects(p place) (names []string, note string) {
-	note = noteOwnObjects
-	if p.what == namespaces {
-		worksIn := namespacesIn(slices.Collect(maps.Values(b.resources)))
-		if len(worksIn) == 0 || slices.Contains(worksIn, everywhere) {
-			return nil, ""
-		}
-		for _, namespace := range worksIn {
-			names = append(names, b.template(namespace))
-		}
-		note = noteItsNamespace
-	}
-
-	for _, places := range b.family(p.what) {
-		for verb, u := range places[p.namespace] {
-			if u.tooMany || (u.unnamed && verb != "list") {
-				return nil, ""
-			}
-			for name := range u.names {
-				name = b.template(name)
-				isOwn := hasParam(name) || p.what == namespaces
-				if !isOwn || looksGenerated(name, false) {
-					return nil, ""
-				}
-				names = append(names, name)
-			}
-		}
-	}
-	return names, note
 }
 
 func refusedNote(verbs byVerb) []string {

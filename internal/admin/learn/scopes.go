@@ -1,8 +1,6 @@
 package learn
 
 import (
-	"net/http"
-	"slices"
 	"strings"
 
 	"gatehouse.dev/gatehouse/authz"
@@ -23,9 +21,8 @@ var (
 type scopes map[resource]authz.Scope
 
 func (s scopes) note(req authz.Request, code int) {
-	succeeded := code >= http.StatusOK && code < http.StatusMultipleChoices
 	short := len(req.APIGroup)+len(req.Resource) < maxName
-	if succeeded && short && req.Scope != authz.ScopeUnknown && len(s) < maxScopes {
+	if succeeded(code) && short && req.Scope != authz.ScopeUnknown && len(s) < maxScopes {
 		s[resource{req.APIGroup, req.Resource}] = req.Scope
 	}
 }
@@ -92,8 +89,4 @@ func isAmong(word, words string) bool {
 func isBuiltinGroup(group string) bool {
 	_, found := builtinScopes[group]
 	return found
-}
-
-func isEvents(what resource) bool {
-	return what.name == "events" && slices.Contains([]string{"", "events.k8s.io"}, what.group)
 }

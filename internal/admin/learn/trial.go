@@ -26,7 +26,7 @@ func (l *Learner) newTrial(rules []rule) (*trial, error) {
 	for _, r := range rules {
 		profile.Spec.Rules = append(profile.Spec.Rules, authz.Rule{
 			APIGroups: []string{r.group}, Resources: r.resources, Verbs: r.verbs,
-			Names: r.names, Labels: r.labels, Namespaces: r.namespaces, ClusterScoped: r.clusterScoped,
+			Names: r.names, Labels: r.labels, StampLabels: r.stampLabels, Namespaces: r.namespaces, ClusterScoped: r.clusterScoped,
 		})
 	}
 	tenant := authz.Tenant{Metadata: authz.Metadata{Name: trialName}, Spec: authz.TenantSpec{
@@ -50,7 +50,8 @@ func (t *trial) refusal(req authz.Request) string {
 	if d.Verdict != authz.Deny {
 		return ""
 	}
-	return strings.TrimPrefix(d.Reason, authz.Denial(t.id, req, ""))
+	reason := strings.TrimPrefix(d.Reason, authz.Denial(t.id, req, ""))
+	return strings.ReplaceAll(reason, fmt.Sprintf("tenant %q", trialName), "the tenant")
 }
 
 // blocked returns why no tenant gets some of what a rule says, as when a guard denies it.

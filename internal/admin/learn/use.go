@@ -15,8 +15,10 @@ import (
 // use sums up the requests with one verb, on one resource in one namespace.
 type use struct {
 	// names are those asked for, unless they are tooMany.
-	names   map[string]bool
+	names   map[string]found
 	tooMany bool
+	// inferred says that the names are not from these requests' own records.
+	inferred bool
 	// releases are the Helm releases whose records were asked for. "" is a list
 	// that named none, and everywhere stands for too many.
 	releases map[string]bool
@@ -26,13 +28,37 @@ type use struct {
 	labels  map[string]string
 	// nameUnknown says that a create ended before its name was recorded.
 	nameUnknown bool
+	// bodySeen says that Gatehouse recorded a request, which reads a create's
+	// name whatever serves the API.
+	bodySeen bool
 
 	watched, refused bool
 }
 
+// found is what the answers showed of an object, at one time or another.
+type found uint8
+
+const (
+	absent found = 1 << iota
+	present
+)
+
+func foundBy(code int) found {
+	switch {
+	case code == http.StatusNotFound:
+		return absent
+	case succeeded(code):
+		return present
+	}
+	return 0
+}
+
+func succeeded(code int) bool { return code >= http.StatusOK && code < http.StatusMultipleChoices }
+
 func (u *use) add(req authz.Request, record *auditlog.Record, maxNames int) {
 	u.watched = u.watched || req.Verb == "watch"
 	u.refused = u.refused || record.Refused
+	u.bodySeen = u.bodySeen || record.Tenant != ""
 
 	var selected map[string]string
 	if req.Name == "" && req.Verb != "create" {
@@ -43,7 +69,7 @@ func (u *use) add(req authz.Request, record *auditlog.Record, maxNames int) {
 	case isHelm:
 		u.addRelease(release, maxNames)
 	case req.Name != "":
-		u.addName(req.Name, maxNames)
+		u.addName(req.Name, foundBy(record.Code), maxNames)
 	case req.Verb == "create" && !record.Refused && bodyMayBeUnread(record.Code):
 		u.nameUnknown = true
 	default:
@@ -55,18 +81,23 @@ func (u *use) add(req authz.Request, record *auditlog.Record, maxNames int) {
 func (u *use) isUnnamed() bool  { return u != nil && u.unnamed }
 func (u *use) watchesAll() bool { return u.isUnnamed() && u.watched }
 
+// mayHideNames reports whether these creates may have had names that the log lacks.
+func (u *use) mayHideNames() bool {
+	return u.isUnnamed() && !u.bodySeen && len(u.names) == 0 && !u.tooMany
+}
+
 func bodyMayBeUnread(code int) bool {
 	return code == 0 || code >= http.StatusBadRequest
 }
 
-func (u *use) addName(name string, maxNames int) {
+func (u *use) addName(name string, f found, maxNames int) {
 	if u.tooMany {
 		return
 	}
 	if u.names == nil {
-		u.names = map[string]bool{}
+		u.names = map[string]found{}
 	}
-	u.names[name] = true
+	u.names[name] |= f
 	if len(u.names) > maxNames {
 		u.names, u.tooMany = nil, true
 	}
@@ -94,8 +125,8 @@ func (u *use) addUnnamed(selected map[string]string) {
 }
 
 func (u *use) join(other *use, maxNames int) {
-	for name := range other.names {
-		u.addName(name, maxNames)
+	for name, f := range other.names {
+		u.addName(name, f, maxNames)
 	}
 	if other.tooMany {
 		u.names, u.tooMany = nil, true
@@ -107,6 +138,8 @@ func (u *use) join(other *use, maxNames int) {
 		u.addUnnamed(other.labels)
 	}
 	u.nameUnknown = u.nameUnknown || other.nameUnknown
+	u.inferred = u.inferred || other.inferred
+	u.bodySeen = u.bodySeen || other.bodySeen
 	u.watched = u.watched || other.watched
 	u.refused = u.refused || other.refused
 }

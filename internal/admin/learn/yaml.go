@@ -41,10 +41,14 @@ func (l *Learner) write(rules []rule, omissions []omission) []byte {
 	for _, p := range used {
 		fmt.Fprintf(&out, "    %s: {description: %s}\n", scalar(p.name), scalar("It was "+p.value+" in the log."))
 	}
-	groups := groupsWithCheckedWrites(rules)
-	if len(groups) > 0 {
-		comment("  ", "If one of these is an aggregated API, its writes are refused until you list it. Do so only if it honours dryRun.")
-		comment("  ", "dryRunGroups: "+list(groups))
+	known, unknown := dryRunGroups(rules)
+	if len(known) > 0 {
+		comment("  ", "Aggregated APIs that honour dryRun, by which Gatehouse checks a create's name.")
+		fmt.Fprintf(&out, "  dryRunGroups: %s\n", list(known))
+	}
+	if len(unknown) > 0 {
+		comment("  ", "If one of these is an aggregated API, its creates are refused until you list it. Do so only if it honours dryRun.")
+		comment("  ", "dryRunGroups: "+list(slices.Concat(known, unknown)))
 	}
 
 	out.WriteString("  rules:\n")
@@ -81,18 +85,9 @@ func (r *rule) write(out *bytes.Buffer) {
 	if len(r.labels) > 0 {
 		field("labels", formatLabels(r.labels))
 	}
-}
-
-// groupsWithCheckedWrites returns the groups that may be aggregated, and in
-// which only a dry run shows a create's name.
-func groupsWithCheckedWrites(rules []rule) []string {
-	var groups []string
-	for _, r := range rules {
-		if !isBuiltinGroup(r.group) && r.names != nil && r.hasAny("create") {
-			groups = append(groups, r.group)
-		}
+	if r.stampLabels {
+		field("stampLabels", "true")
 	}
-	return sortedSet(groups)
 }
 
 var (
