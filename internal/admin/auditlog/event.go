@@ -2,8 +2,11 @@ package auditlog
 
 import (
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
+
+	jsoniter "github.com/json-iterator/go"
 )
 
 // event has the fields of an audit.k8s.io Event that a Record needs. The
@@ -19,13 +22,39 @@ type event struct {
 	ImpersonatedUser user   `json:"impersonatedUser"`
 	ObjectRef        Object `json:"objectRef"`
 	ResponseStatus   struct {
-		Code int `json:"code"`
+		Code statusCode `json:"code"`
 	} `json:"responseStatus"`
 	Received    string      `json:"requestReceivedTimestamp"`
 	Annotations annotations `json:"annotations"`
 
 	// Items are those of an EventList, which the apiserver sends to a webhook.
-	Items []event `json:"items"`
+	// They are decoded one at a time.
+	Items jsoniter.RawMessage `json:"items"`
+
+	// time is Received, once it is parsed.
+	time time.Time
+}
+
+// statusCode also reads 200.0 and "200", as log stores export it.
+type statusCode int
+
+func (c *statusCode) UnmarshalJSON(text []byte) error {
+	if string(text) == "null" {
+		return nil
+	}
+	code, err := strconv.Atoi(strings.TrimSuffix(strings.Trim(string(text), `"`), ".0"))
+	*c = statusCode(code)
+	return err
+}
+
+// parseTime reads RFC 3339, also with a space for its T or no colon in its offset.
+func parseTime(text string) (time.Time, error) {
+	text = strings.Replace(text, " ", "T", 1)
+	parsed, err := time.Parse(time.RFC3339, text)
+	if err != nil {
+		return time.Parse("2006-01-02T15:04:05Z0700", text)
+	}
+	return parsed, nil
 }
 
 type user struct {
@@ -49,12 +78,11 @@ func (e *event) isFinal() bool { return e.Stage != "RequestReceived" && e.Stage 
 
 func (e *event) record() Record {
 	r := Record{
-		User: e.User.Username, Groups: e.User.Groups, ImpersonatedUser: e.ImpersonatedUser.Username,
-		Verb: e.Verb, URI: e.RequestURI, Object: e.ObjectRef, Code: e.ResponseStatus.Code,
+		Time: e.time, User: e.User.Username, Groups: e.User.Groups, ImpersonatedUser: e.ImpersonatedUser.Username,
+		Verb: e.Verb, URI: e.RequestURI, Object: e.ObjectRef, Code: int(e.ResponseStatus.Code),
 		Decision: e.Annotations.Decision,
 		Tenant:   e.Annotations.Tenant, Profile: e.Annotations.Profile, Approval: e.Annotations.Approval,
 	}
-	r.Time, _ = time.Parse(time.RFC3339Nano, e.Received) // zero if it is absent
 
 	// The apiserver copies a namespace from the body, even for a resource that has none.
 	path, _, _ := strings.Cut(r.URI, "?")

@@ -141,6 +141,10 @@ func (p *pass) readLine(line []byte) error {
 	if len(line) == 0 {
 		return nil
 	}
+	isFirst := p.summary.Records+p.summary.OtherLines+p.summary.Unreadable == 0
+	if isFirst {
+		p.summary.advice = formatAdvice(line)
+	}
 	err := decode(line, &p.event)
 	if errors.Is(err, errNotARecord) {
 		p.summary.OtherLines++
@@ -149,16 +153,10 @@ func (p *pass) readLine(line []byte) error {
 	if err != nil {
 		return err
 	}
-	if p.event.Kind != "EventList" {
-		return p.add(&p.event)
+	if p.event.Kind == "EventList" {
+		return eachItem(p.event.Items, p.add)
 	}
-	for i := range p.event.Items {
-		problem := p.add(&p.event.Items[i])
-		if problem != nil {
-			err = problem
-		}
-	}
-	return err
+	return p.add(&p.event)
 }
 
 func (p *pass) add(e *event) error {
@@ -170,6 +168,11 @@ func (p *pass) add(e *event) error {
 	case e.RequestURI == "":
 		return errIncomplete
 	default:
+		var err error
+		e.time, err = parseTime(e.Received)
+		if err != nil && e.Received != "" {
+			p.summary.untimed++
+		}
 		p.stages.add(e)
 	}
 	p.summary.Records++

@@ -112,12 +112,19 @@ func TestEveryFormOfALogReadsAlike(t *testing.T) {
 		"docker compose":             prefixed("gatehouse-1  | "),
 		"journalctl -o json":         wrapped("MESSAGE"),
 		"Docker's file":              wrapped("log"),
+		"a code as text":             {strings.ReplaceAll(a+b, `"code":200`, `"code":"200"`)},
+		"a code with a point":        {strings.ReplaceAll(a+b, `"code":200`, `"code":200.0`)},
+		"a space in a time":          {strings.ReplaceAll(a+b, "-02T03", "-02 03")},
+		"an offset without a colon":  {strings.ReplaceAll(a+b, "03:04:05.000006Z", "04:04:05.000006+0100")},
 		"a webhook's list":           {`{"kind":"EventList","apiVersion":"audit.k8s.io/v1","items":[` + strings.TrimSpace(a) + "," + strings.TrimSpace(b) + "]}"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			records, summary, err := read(t, files...)
 			if got := names(records); err != nil || got != "a:200 b:200" || len(summary.Warnings()) > 0 {
-				t.Errorf("got %q, warnings %q, error %v", got, summary.Warnings(), err)
+				t.Fatalf("got %q, warnings %q, error %v", got, summary.Warnings(), err)
+			}
+			if want := time.Date(2026, 1, 2, 3, 4, 5, 6000, time.UTC); !records[0].Time.Equal(want) {
+				t.Errorf("got the time %s", records[0].Time)
 			}
 		})
 	}
@@ -129,6 +136,10 @@ func TestWhatIsSkippedIsReported(t *testing.T) {
 		return strings.Replace(b, `"annotations":{`, `"annotations":{`+annotation+",", 1)
 	}
 	whole := zipped(a)
+	wrap := func(text string) string {
+		wrapped, _ := json.Marshal(map[string]string{"log": text})
+		return string(wrapped)
+	}
 	for name, c := range map[string]struct{ log, warning string }{
 		"log lines":         {"starting\n" + a + `{"time":"now","msg":"ready","user":"x"}` + "\n", "skipped 2 lines with no audit record"},
 		"a cut last line":   {a + b[:200], "skipped 1 unreadable line (0.log:2: it is not a whole record)"},
@@ -138,6 +149,11 @@ func TestWhatIsSkippedIsReported(t *testing.T) {
 		"a quoted record":   {a + "E0102 bad request: " + b, "skipped 1 unreadable line (0.log:2: the record follows text that is not a known prefix)"},
 		"an endless line":   {strings.Repeat("x", maxLine+1) + "\n" + a, "skipped 1 unreadable line (0.log:1: it is longer than 32 MiB)"},
 		"no request":        {a + `{"kind":"Event","apiVersion":"audit.k8s.io/v1"}`, "skipped 1 unreadable line (0.log:2: the record has no requestURI)"},
+		"a wrong type":      {a + strings.Replace(b, `["dev"]`, `"dev"`, 1), "skipped 1 unreadable line (0.log:2: a field has another type than in an audit.k8s.io Event)"},
+		"a word for a code": {a + strings.Replace(b, `:200`, `:"OK"`, 1), "skipped 1 unreadable line (0.log:2: a field has another type than in an audit.k8s.io Event)"},
+		"an unknown time":   {strings.Replace(a, "2026-01-02T", "01/02/2026 ", 1), "read 1 record as having no time, since requestReceivedTimestamp is not like 2026-01-02T15:04:05Z"},
+		"wrapped twice":     {a + wrap(wrap(b)), "skipped 1 unreadable line (0.log:2: it is not a whole record)"},
+		"a damaged item":    {`{"kind":"EventList","apiVersion":"audit.k8s.io/v1","items":[{"verb":1},` + strings.TrimSpace(a) + "]}", "skipped 1 unreadable line (0.log:1: a field has another type than in an audit.k8s.io Event)"},
 		"counted refusals":  {a + annotated(`"gatehouse.dev/refusals-counted":"7"`), "the log only counts 7 refusals past the quota, and does not say what was asked"},
 		"changes of access": {a + annotated(`"gatehouse.dev/change":"create tokens"`), ""},
 	} {
@@ -154,9 +170,16 @@ func TestWhatIsSkippedIsReported(t *testing.T) {
 func TestAnotherKindOfFileIsAnError(t *testing.T) {
 	var indented bytes.Buffer
 	_ = json.Indent(&indented, []byte(get("a")), "", "  ")
-	for _, content := range []string{"kind: Tenant\n", indented.String(), "\x1f\x8b\x08"} {
+	for content, advice := range map[string]string{
+		"kind: Tenant\n":                                  "on each line",
+		"\x1f\x8b\x08":                                    "cut short",
+		indented.String():                                 "indented JSON, so pass it through `jq -c .`",
+		"[\n" + indented.String() + "]":                   "a JSON array, so pass it through `jq -c '.[]'`",
+		"[" + strings.TrimSpace(get("a")) + "]":           "a JSON array",
+		strings.ReplaceAll(get("a")+get("b"), "\n", "\r"): "lines end in CR",
+	} {
 		_, _, err := read(t, content)
-		if err == nil || !strings.Contains(err.Error(), "found no audit record") {
+		if err == nil || !strings.Contains(err.Error(), "found no audit record") || !strings.Contains(err.Error(), advice) {
 			t.Errorf("%q: got %v", content, err)
 		}
 	}
@@ -224,7 +247,7 @@ func TestRefused(t *testing.T) {
 		{"", "", 403, true},
 	} {
 		e := event{Annotations: annotations{Decision: c.decision, Tenant: c.tenant}}
-		e.ResponseStatus.Code = c.code
+		e.ResponseStatus.Code = statusCode(c.code)
 		if got := e.record().Refused; got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}

@@ -23,6 +23,10 @@ type Summary struct {
 	Cut []string
 
 	examples []string
+	// untimed counts the records whose time could not be read.
+	untimed int
+	// advice is for logs that turn out to have no record.
+	advice string
 }
 
 func (s *Summary) noteUnreadable(file string, line int, problem error) {
@@ -44,6 +48,9 @@ func (s Summary) Warnings() []string {
 	if s.OtherLines > 0 {
 		warnings = append(warnings, fmt.Sprintf("skipped %s with no audit record", count(s.OtherLines, "line")))
 	}
+	if s.untimed > 0 {
+		warnings = append(warnings, fmt.Sprintf("read %s as having no time, since requestReceivedTimestamp is not like 2026-01-02T15:04:05Z", count(s.untimed, "record")))
+	}
 	if s.CountedRefusals > 0 {
 		warnings = append(warnings, fmt.Sprintf("the log only counts %s past the quota, and does not say what was asked", count(s.CountedRefusals, "refusal")))
 	}
@@ -63,6 +70,9 @@ func (s Summary) checkNotForeign() error {
 	warnings := s.Warnings()
 	if s.Records > 0 || len(warnings) == 0 {
 		return nil
+	}
+	if s.advice != "" {
+		return errors.New("found no audit record: a log has one on each line; " + s.advice)
 	}
 	return errors.New("found no audit record: " + strings.Join(warnings, ", and ") +
 		"; a log has one audit.k8s.io Event of JSON on each line, as `jq -c` writes it, and is plain or gzip")
