@@ -205,6 +205,11 @@ func TestTheNextRunWorksAndANeighbourIsRefused(t *testing.T) {
 				"update works.example.com/status es-member-2 db": "yes", "list works.example.com es-member-1 -": "no",
 			},
 		},
+		"a record without the name that its verb needs": {
+			log:     []string{"get secrets a x", "get secrets a -", "update secrets a - 405", "patch secrets a - 405", "delete secrets a -", "create pods/exec a -"},
+			want:    answers{"get secrets a x": "yes", "get secrets a y": "no", "update secrets a y": "no", "patch secrets a y": "no", "delete secrets a y": "no", "create pods/exec a y": "no"},
+			comment: "Left out 5 requests that no rule can name",
+		},
 		"refused requests": {
 			log:     []string{"get pods a x", "get secrets b y 403"},
 			want:    answers{"get secrets b y": "no"},
@@ -345,8 +350,21 @@ func TestAnotherUsersRequestShowsAScope(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if rules := load(t, learned).profile.Spec.Rules; len(rules) != 1 || rules[0].ClusterScoped || rules[0].Namespaces != nil {
+	rules := load(t, learned).profile.Spec.Rules
+	if len(rules) != 1 || rules[0].ClusterScoped || rules[0].Namespaces != nil {
 		t.Errorf("got:\n%s", learned.YAML)
+	}
+}
+
+func TestARecordWithoutItsObjectIsNotTakenForDiscovery(t *testing.T) {
+	for path, reported := range map[string]bool{
+		"/api": false, "/api/v1": false, "/apis/apps/v1/": false, "/openapi/v3/apis/apps/v1": false,
+		"/api/v1/nodes": true, "/apis/apps/v1/namespaces/a/deployments/web": true,
+	} {
+		learned, err := learnFrom(t, Options{}, did("get services a x"), auditlog.Record{User: "agent", Verb: "get", URI: path})
+		if err != nil || strings.Contains(string(learned.YAML), "Left out") != reported {
+			t.Errorf("%s: error %v:\n%s", path, err, learned.YAML)
+		}
 	}
 }
 

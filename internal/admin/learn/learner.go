@@ -134,7 +134,13 @@ func (l *Learner) count(at time.Time) {
 }
 
 func (l *Learner) addPath(req authz.Request) {
-	first, _, _ := strings.Cut(strings.TrimPrefix(req.Path, "/"), "/")
+	parts := strings.SplitN(strings.Trim(req.Path, "/"), "/", 4)
+	first := parts[0]
+	lostItsObject := (first == "api" && len(parts) > 2) || (first == "apis" && len(parts) > 3)
+	if lostItsObject {
+		l.unwritable.add(req.String())
+		return
+	}
 	discovery := req.Verb == "get" && (first == "api" || first == "apis" || first == "openapi")
 	ownRoute := req.Path == protocol.WellKnownPath || strings.HasPrefix(req.Path, protocol.Prefix)
 	if !discovery && !ownRoute && len(l.paths) < 2*maxSamples {
@@ -172,6 +178,11 @@ func (l *Learner) addRequest(req authz.Request, record *auditlog.Record) {
 // canWrite reports whether a rule can name the request, and nothing more.
 func (l *Learner) canWrite(what resource, req authz.Request) bool {
 	if !isVerb(req.Verb) || !isLiteralName(req.Name) || strings.Contains(req.Resource, "/") || req.Namespace == everywhere {
+		return false
+	}
+	// A rule without names would give the verb on every object.
+	needsName := req.Subresource != "" || isAmong(req.Verb, "get update patch delete")
+	if needsName && req.Name == "" {
 		return false
 	}
 	isRead := req.Verb == "list" || req.Verb == "watch"
