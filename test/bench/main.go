@@ -1,6 +1,6 @@
 // Command bench measures Gatehouse beside nginx, Caddy and a plain
-// httputil.ReverseProxy, and its feeds beside direct watches, or soaks it. Run
-// it through `make bench` or `make soak`.
+// httputil.ReverseProxy, its feeds beside direct watches, and its reading of
+// audit logs, or soaks it. Run it through `make bench` or `make soak`.
 //
 // Each proxy is pinned to core 0, and this process, which is both the load and
 // the upstream, to core 1, as is a real apiserver. Everything listens on
@@ -64,7 +64,7 @@ func main() {
 
 func measureNames() (names []string) {
 	b := &bench{}
-	for _, m := range slices.Concat(b.measures(), b.feedMeasures()) {
+	for _, m := range slices.Concat(b.auditMeasures(), b.measures(), b.feedMeasures()) {
 		names = append(names, m.name)
 	}
 	return names
@@ -102,24 +102,36 @@ func run(o options) error {
 		return b.onNewBed(func() error { return soak(ctx, b.bed, o.soak) })
 	}
 
+	if err := b.runEach(ctx, o.chosen(b.auditMeasures())); err != nil {
+		return err
+	}
 	if measures := o.chosen(b.measures()); len(measures) > 0 {
 		if err := b.onNewBed(func() error { return b.runRounds(ctx, measures) }); err != nil {
 			return err
 		}
 		b.samples.report(os.Stdout, o)
 	}
-	for _, m := range o.chosen(b.feedMeasures()) {
-		fmt.Fprintf(os.Stderr, "%d rounds: %s\n", o.rounds, m.name)
-		if err := b.onNewBed(func() error { return m.run(ctx) }); err != nil {
-			return fmt.Errorf("%s: %w", m.name, err)
-		}
+	if err := b.runEach(ctx, o.chosen(b.feedMeasures())); err != nil {
+		return err
 	}
 	b.samples.reportFeeds(os.Stdout)
 	b.samples.reportLive(os.Stdout)
+	b.samples.reportAuditReaders(os.Stdout)
 	if o.chart == "" {
 		return nil
 	}
 	return testbed.WriteFile(o.chart, b.samples.chart())
+}
+
+// runEach gives each measure a bed of its own, on which it runs its rounds.
+func (b *bench) runEach(ctx context.Context, measures []measure) error {
+	for _, m := range measures {
+		fmt.Fprintf(os.Stderr, "%d rounds: %s\n", b.rounds, m.name)
+		if err := b.onNewBed(func() error { return m.run(ctx) }); err != nil {
+			return fmt.Errorf("%s: %w", m.name, err)
+		}
+	}
+	return nil
 }
 
 // onNewBed runs work with a cluster that nothing else has written to.
