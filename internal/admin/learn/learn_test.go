@@ -300,7 +300,8 @@ func TestTextFromALogStaysText(t *testing.T) {
 	} {
 		for field := range 9 {
 			hostile := did("get configmaps a x")
-			switch o := &hostile.Object; field {
+			o := &hostile.Object
+			switch field {
 			case 6:
 				hostile.Refused, hostile.Verb, o.Resource, o.Name = true, text, text, text
 			case 7:
