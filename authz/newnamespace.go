@@ -113,7 +113,7 @@ func (p *Policy) Prefixes(id *authn.Identity, now time.Time) []string {
 	for _, m := range p.Memberships(id, now) {
 		switch t := m.Grant.tenant; {
 		case t.selfService == nil:
-		case t.only == nil:
+		case t.allows(t.selfService.Prefix + all):
 			prefixes = append(prefixes, t.selfService.Prefix+all)
 		default:
 			prefixes = append(prefixes, fmt.Sprintf("%s%s within %s", t.selfService.Prefix, all, brief(t.only)))

@@ -3,6 +3,8 @@ package proxy
 import (
 	"context"
 	"errors"
+	"net/http"
+	"slices"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/selfservice"
@@ -66,6 +68,25 @@ func (r *responder) serveNamespace(ctx context.Context) error {
 	}
 	answer.Write(r.w)
 	return nil
+}
+
+// unlessNamespaceEnded returns err, but for the apiserver's 403 in a self-service
+// namespace that has lost its bindings because it is gone or nearly so.
+func (r *responder) unlessNamespaceEnded(ctx context.Context, err error) error {
+	forbidden, isAnswer := errors.AsType[*wire.Answer](err)
+	if !isAnswer || forbidden.Code != http.StatusForbidden || r.w.started() || r.request.streaming() {
+		return err
+	}
+	grant := r.decision.Grant()
+	holding, _ := r.settings.Policy.Holding(grant.Tenant())
+	if !slices.Contains(holding.Owned, r.request.Namespace) {
+		return err
+	}
+	answer, err := r.proxy.namespaceRequest(r.sender, grant, forbidden, r.body).ServeEnded(ctx)
+	if err == nil {
+		answer.Write(r.w)
+	}
+	return err
 }
 
 func (p *Proxy) namespaceRequest(s *sender, grant *authz.Grant, denial error, body []byte) *selfservice.Request {

@@ -124,14 +124,18 @@ func (s *requestState) serve() error {
 	case s.decision.aboutNamespace():
 		return r.serveNamespace(s.ctx)
 	case s.decision.Unconditional() && (req.Verb == "list" || req.isWatch()):
-		return r.forwardRead(s.ctx)
+		err = r.forwardRead(s.ctx)
 	case s.decision.Unconditional():
-		return r.forward(s.ctx, s.decision.Grant(), &req.url)
+		err = r.forward(s.ctx, s.decision.Grant(), &req.url)
 	case len(s.decision.Slices) > 0:
-		return r.narrow(s.ctx)
+		err = r.narrow(s.ctx)
 	default:
-		return r.check(s.ctx)
+		err = r.check(s.ctx)
 	}
+	if err != nil {
+		return r.unlessNamespaceEnded(s.ctx, err)
+	}
+	return nil
 }
 
 func (p *Proxy) begin(w http.ResponseWriter, r *http.Request) *requestState {

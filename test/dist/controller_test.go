@@ -52,6 +52,7 @@ func TestChartWithTheControllerNeedsNoFurtherStep(t *testing.T) {
 	member.Run("create", "namespace", "payments-pr-1").OK(t)
 	member.Run("-n", "payments-pr-1", "create", "configmap", "x").OK(t)
 	member.Run("delete", "namespace", "payments-pr-1").OK(t)
+	p.Get(t, token, "/api/v1/namespaces/payments-pr-1").Want(t, 404)
 	if log := pods[own].Output(); strings.Contains(log, "forbidden") {
 		t.Errorf("the controller lacks a right:\n%s", log)
 	}

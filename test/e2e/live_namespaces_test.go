@@ -107,8 +107,16 @@ func (s *liveSite) testNamespaceLife(t *testing.T) {
 	testbed.Check(t, s.bed.Cluster.SyncRBAC())
 	kubectl.Run("-n", "life-pr-1", "patch", "configmap", "early", "--type=merge", `-p={"metadata":{"finalizers":null}}`).OK(t)
 	kubectl.Run("wait", "--for=delete", "namespace/life-pr-1", "--timeout=80s").OK(t)
+	s.g.Get(t, token, "/api/v1/namespaces/life-pr-1").Want(t, http.StatusNotFound)
 	s.awaitGone(t, "life-pr-1")
 	testbed.Eventually(t, holdsAll)
+
+	// The bindings go before the Namespace does, and its owner can still see how far it is.
+	s.admin.Run("patch", "namespace", "life-pr-3", "--type=merge", `-p={"metadata":{"finalizers":["example.com/slow"]}}`).OK(t)
+	kubectl.Run("delete", "namespace", "life-pr-3", "--wait=false").OK(t)
+	s.admin.Run("-n", "life-pr-3", "wait", "--for=delete", "rolebindings", "--all", "--timeout=80s").OK(t)
+	testbed.Check(t, s.bed.Cluster.SyncRBAC())
+	s.g.Get(t, token, "/api/v1/namespaces/life-pr-3").Want(t, http.StatusOK, "Terminating")
 }
 
 func (s *liveSite) testMaxRace(t *testing.T) {

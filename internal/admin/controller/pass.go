@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gatehouse.dev/gatehouse/authz"
@@ -53,9 +54,12 @@ func newTerm(ctx context.Context, c *controller, tasks *sync.WaitGroup) *term {
 	}
 }
 
+// definitionsWait is how long the apiserver may take to serve the definitions that a first pass installs.
+const definitionsWait = 10 * time.Second
+
 // reconcile makes passes until ctx ends.
 func (t *term) reconcile(ctx context.Context) {
-	reported := ""
+	reported, started := "", time.Now()
 	for {
 		err := t.pass(ctx)
 		if ctx.Err() != nil {
@@ -74,6 +78,7 @@ func (t *term) reconcile(ctx context.Context) {
 			reported = ""
 			t.Logger.Info("the cluster matches the policy again")
 		case err == nil:
+		case apierrors.IsNotFound(err) && time.Since(started) < definitionsWait:
 		case err.Error() != reported:
 			reported = err.Error()
 			t.Logger.Error("the cluster does not match the policy; trying again", "error", err)

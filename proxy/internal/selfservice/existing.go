@@ -16,6 +16,9 @@ import (
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
+// errGone says that a namespace has been deleted since this replica saw it.
+var errGone = wire.Refuse(http.StatusNotFound, "the namespace has just been deleted; create it again")
+
 // patchCost is ample for the patch of a Namespace.
 const patchCost = 1 << 20
 
@@ -42,7 +45,7 @@ func (r *Request) leaveAsItIs(ctx context.Context) (*wire.Answer, error) {
 	}
 	stored, err := r.read(ctx, name)
 	if err != nil || stored == nil {
-		return nil, cmp.Or(err, r.Denial)
+		return nil, cmp.Or[error](err, errGone)
 	}
 	labels, annotations := changedKeys(patch.Metadata.Labels, stored.Labels), changedKeys(patch.Metadata.Annotations, stored.Annotations)
 	for _, key := range labels {

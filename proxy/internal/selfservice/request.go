@@ -113,13 +113,43 @@ func (r *Request) Serve(ctx context.Context) (*wire.Answer, error) {
 	case wholeNamespace && req.Verb == "create":
 		return r.post(ctx)
 	case wholeNamespace && req.Verb == "patch" && r.has(req.Name):
-		return r.leaveAsItIs(ctx)
+		unchanged, err := r.leaveAsItIs(ctx)
+		if !errors.Is(err, errGone) {
+			return unchanged, err
+		}
+		if isApply {
+			return r.applyNew(ctx)
+		}
 	case wholeNamespace && req.Verb == "patch" && isApply:
 		return r.applyNew(ctx)
 	case req.Verb == "list":
 		return r.emptyList(ctx)
 	}
 	return nil, NotFound(req)
+}
+
+// ServeEnded is for a request that the policy allows in one of the tenant's own
+// namespaces, and that the apiserver has refused with Denial. It returns Denial
+// unless that namespace is being deleted, or has gone since this replica saw it.
+func (r *Request) ServeEnded(ctx context.Context) (*wire.Answer, error) {
+	req := &r.Request
+	known := r.Cluster.Namespaces()[req.Namespace]
+	if known != nil && known.DeletionTimestamp == nil {
+		return nil, r.Denial
+	}
+	namespace, err := r.read(ctx, req.Namespace)
+	getsNamespace := req.Verb == "get" && req.APIGroup == "" && req.Resource == "namespaces" && req.Name == req.Namespace
+	switch {
+	case err != nil:
+		return nil, r.Denial
+	case namespace == nil && req.Verb == "list":
+		return r.emptyList(ctx)
+	case namespace == nil:
+		return nil, NotFound(req)
+	case getsNamespace && namespace.DeletionTimestamp != nil && r.Policy().Owner(&namespace.ObjectMeta) == r.Grant.Tenant():
+		return answerNamespace(http.StatusOK, namespace)
+	}
+	return nil, r.Denial
 }
 
 // NotFound is the apiserver's answer within a namespace that does not exist.
