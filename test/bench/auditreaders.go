@@ -36,7 +36,42 @@ type auditReader struct {
 func auditReaders() []auditReader {
 	return []auditReader{
 		{name: "profile learn", args: []string{"profile", "learn", "--user", "corp:agent-0", "--param", "team=team-0"}, prints: "names: [leader]"},
+		{
+			name: "diff --audit", args: []string{"diff", "old.yaml", "new.yaml"},
+			files:    map[string]string{"old.yaml": loggedPolicy("edit"), "new.yaml": loggedPolicy("agent") + agentProfile},
+			exitCode: 1, prints: fmt.Sprintf("team-%d", loggedTenants-1),
+		},
 	}
+}
+
+// agentProfile serves some of the log's requests, refuses some, and leaves some to a check.
+const agentProfile = `---
+apiVersion: gatehouse.dev/v1
+kind: Profile
+metadata: {name: agent}
+spec:
+  rules:
+    - {apiGroups: ["", apps], resources: [configmaps, pods, services, deployments], verbs: [get, list, watch]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [update], names: [leader]}
+    - apiGroups: [apps]
+      resources: [deployments]
+      verbs: [patch]
+      checks: [{expression: "object.spec.replicas <= 10", message: at most 10 replicas}]
+`
+
+// loggedPolicy gives the member of each of the log's tenants that profile.
+func loggedPolicy(profile string) string {
+	var documents strings.Builder
+	documents.WriteString(`apiVersion: gatehouse.dev/v1
+kind: Gateway
+spec:
+  sources: [{name: corp, oidc: {issuer: "https://id.example.com", audiences: [gatehouse]}}]
+`)
+	for index := range loggedTenants {
+		name := fmt.Sprint("team-", index)
+		documents.WriteString(tenant(name, profile, 100, name))
+	}
+	return documents.String()
 }
 
 func (r auditReader) subject(log string) string { return "`" + r.name + "` on " + log }
