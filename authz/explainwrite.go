@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,7 +51,8 @@ func (p *Policy) ExplainWrite(ctx context.Context, w Write, now time.Time) Expla
 	trial := assuming.Try(&d, w.Request)
 	e.Warnings = trial.Warnings
 	if trial.Checked.Verdict == Allow {
-		o := trial.Checked.Options[0]
+		owns := func(o Option) bool { return o.Owns(w.stampedFor(&o).Object) }
+		o := trial.Checked.Options[max(slices.IndexFunc(trial.Checked.Options, owns), 0)]
 		o.checks = checks{} // the rule's own are listed above
 		stamped := w.stampedFor(&o)
 		e.Checks = append(e.Checks, o.explainChecks(ctx, &stamped)...)

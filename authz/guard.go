@@ -12,6 +12,8 @@ import (
 type guard struct {
 	name     string
 	position Position
+	// fromCluster marks a resource.
+	fromCluster bool
 	// optional marks a built-in that holds only if the configuration lists it.
 	optional bool
 	// warns is the guard's own mode. The Gateway can make any guard warn.
@@ -36,7 +38,7 @@ type guardRule struct {
 
 func (c *compiler) guard(doc *Guard) *guard {
 	g := &guard{
-		name: doc.Metadata.Name, position: doc.Position, digest: digestOf(&doc.Spec),
+		name: doc.Metadata.Name, position: doc.Position, fromCluster: doc.Origin.UID != "", digest: digestOf(&doc.Spec),
 		dryRunGroups: doc.Spec.DryRunGroups, params: c.declaredParams(doc.Spec.Params),
 	}
 	g.warns = doc.Spec.Mode == modeWarn

@@ -29,7 +29,7 @@ func (p *Policy) prohibitionBut(guard string, t *tenant, req *Request) *miss {
 		return &miss{text: why}
 	}
 	for _, g := range t.guards {
-		if g.written.Deny != "" && g.matches(req) && g.guard.name != guard {
+		if g.denies(req) && g.guard.name != guard {
 			return &miss{position: g.written.Position, text: g.refusal(t, g.written.Deny)}
 		}
 	}
@@ -139,7 +139,7 @@ func (p *Policy) addConditions(o *Option, req *Request) {
 	var mayCreateAny bool
 	o.creates, mayCreateAny = p.appendOptions(nil, o.Membership, &create)
 	upstreamMayCreate := o.canCreate() || o.Grant.profile.mentions(&create)
-	if upstreamMayCreate && !mayCreateAny {
+	if upstreamMayCreate && (!mayCreateAny || len(o.Grant.tenant.warningsOnCreate(create)) > 0) {
 		o.conditional = true
 	}
 }

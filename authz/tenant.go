@@ -177,7 +177,7 @@ func (c *tenantCompiler) paramReporter(kind, name string) func(param, fault stri
 
 // bindGuards gives the tenant the rules of the guards that hold for it.
 func (c *tenantCompiler) bindGuards() {
-	t, params := c.tenant, c.spec.Params
+	t := c.tenant
 	for _, name := range t.skipGuards {
 		if c.defs.guards[name] == nil {
 			c.problems.Addf(c.spec.Position.At("skipGuards"), "there is no guard %q; %s", name, document.Suggest(name, slices.Sorted(maps.Keys(c.defs.guards))))
@@ -187,15 +187,7 @@ func (c *tenantCompiler) bindGuards() {
 		if t.wholeCluster || slices.Contains(t.skipGuards, g.name) {
 			continue
 		}
-		rules := g.defaults
-		if len(params) > 0 {
-			rules = g.bind(g.params.bind(params, true, c.paramReporter("guard", g.name)))
-		}
-		for _, chosen := range t.origin.ChosenParams {
-			if g.params[chosen] != nil {
-				c.refuseChosen(chosen, "guard", g.name)
-			}
-		}
+		rules := c.bindGuard(g)
 		if c.defs.warnGuards.has(g.name) {
 			t.warnGuards = append(t.warnGuards, rules...)
 			c.digests = append(c.digests, modeWarn)

@@ -39,7 +39,12 @@ func (o *Option) Admit(ctx context.Context, w Write) error {
 	for i := range o.creates {
 		err = o.creates[i].admit(ctx, &w)
 		if err == nil {
-			return nil
+			break
+		}
+	}
+	if err == nil && w.Warn != nil {
+		for _, warning := range o.Grant.tenant.warningsOnCreate(w.Request) {
+			w.Warn(warning)
 		}
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -18,8 +19,12 @@ import (
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
-// maxWarningBytes keeps a message that quotes the object from filling the headers.
-const maxWarningBytes = 512
+const (
+	// maxWarningBytes keeps a message that quotes the object from filling the headers.
+	maxWarningBytes = 512
+	// maxRehearsal bounds how long a request waits for checks that cannot refuse it.
+	maxRehearsal = 5 * time.Second
+)
 
 // warn tells the caller, the audit log and the metrics of each guard in warn
 // mode that would refuse the request. Nothing that happens here can refuse it.
@@ -52,6 +57,8 @@ func (r *responder) warn(ctx context.Context) {
 
 // rehearse checks the request as it would be if those guards held, and stores nothing.
 func (r *responder) rehearse(ctx context.Context, trial *authz.Trial) (warnings []authz.GuardWarning) {
+	ctx, cancel := context.WithTimeout(ctx, r.rehearsalTime())
+	defer cancel()
 	request := r.sender.checkedRequest(r.checks, r.body)
 	request.Rehearse = func(w authz.GuardWarning) { warnings = append(warnings, w) }
 	defer request.Release()
@@ -77,12 +84,28 @@ func (r *responder) rehearse(ctx context.Context, trial *authz.Trial) (warnings 
 	// That the request cannot be checked is the guards' doing, unless it would be checked anyway.
 	refusal, refused := errors.AsType[*wire.Refusal](err)
 	uncheckable := refused && !slices.Contains([]int{http.StatusNotFound, http.StatusConflict}, refusal.Code) && refusal.Code < http.StatusInternalServerError
-	if uncheckable && r.decision.Unconditional() {
-		for _, guard := range trial.Guards {
-			warnings = append(warnings, authz.GuardWarning{Guard: guard, Message: refusal.Message})
-		}
+	var why string
+	switch {
+	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
+		why = "or it might not, since the request could not be checked in time"
+	case uncheckable && r.decision.Unconditional():
+		why = refusal.Message
+	default:
+		return warnings
+	}
+	for _, guard := range trial.Guards {
+		warnings = append(warnings, authz.GuardWarning{Guard: guard, Message: why})
 	}
 	return warnings
+}
+
+// rehearsalTime leaves most of the caller's own timeout to the request itself.
+func (r *responder) rehearsalTime() time.Duration {
+	timeout, _ := time.ParseDuration(r.request.url.Query().Get("timeout")) // the apiserver refuses a bad one
+	if timeout <= 0 {
+		return maxRehearsal
+	}
+	return min(timeout/3, maxRehearsal)
 }
 
 // namespaceWarnings judges a new self-service namespace as the caller wrote it.

@@ -155,7 +155,7 @@ func (r *Request) try(ctx context.Context, options []authz.Option, attempt attem
 // Each is pinned to a version, so of several at once all but one would fail.
 func (r *Request) awaitEarlierWrites(ctx context.Context) (leave func(), err error) {
 	req := &r.Request
-	if req.Name == "" || req.Verb == "get" || !Handles(req) {
+	if req.Name == "" || req.Verb == "get" || !Handles(req) || r.Rehearse != nil {
 		return func() {}, nil
 	}
 	waiting, cancel := context.WithTimeout(ctx, writeWait)

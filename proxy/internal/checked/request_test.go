@@ -142,6 +142,21 @@ func TestAnAPIThatBecomesAggregatedLosesItsTrust(t *testing.T) {
 	})
 }
 
+func TestARehearsalTakesNoPlaceAmongAnObjectsWrites(t *testing.T) {
+	shared, send := &Shared{}, scripted(t, step{"GET", 200, labelled("a", "5")}, step{"PATCH?dryRun", 200, labelled("a", "5")})
+	r, options := requestOf(t, shared, "a", "alice", "patch", func(ctx context.Context, call wire.Call) (*http.Response, error) {
+		if len(shared.writes.byKey) > 0 {
+			t.Error("a real write would have to wait")
+		}
+		return send(ctx, call)
+	})
+	r.Rehearse = func(authz.GuardWarning) {}
+	reply, _, err := r.Serve(t.Context(), options)
+	if code, text := outcome(t, reply, err); code != http.StatusOK {
+		t.Errorf("got %d %s", code, text)
+	}
+}
+
 func TestAVerbThatCannotBeCheckedSendsNothing(t *testing.T) {
 	for _, verb := range []string{"", "list", "watch", "deletecollection", "connect"} {
 		r, options := requestOf(t, &Shared{}, "a", "alice", "get", scripted(t))
