@@ -18,9 +18,9 @@ func printExplanation(out io.Writer, e authz.Explanation) error {
 	}
 	switch e.Decision {
 	case "allowed":
-		fmt.Fprintf(&text, "allowed: %s may %s\n", e.Caller, e.Request)
+		fmt.Fprintf(&text, "allowed: %s\n", printable.Line(e.Caller+" may "+e.Request))
 	case "unknown":
-		fmt.Fprintf(&text, "unknown: %s; add --live to ask the cluster\n", e.Reason)
+		fmt.Fprintf(&text, "unknown: %s; add --live to ask the cluster\n", printable.Line(e.Reason))
 	default:
 		reason := e.Reason
 		if e.NearestMiss != nil {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"gatehouse.dev/gatehouse/internal/files/textfile"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 // maxManifestBytes is far above any chart's output.
@@ -74,6 +75,9 @@ func nextDocument(decoder *yaml.YAMLOrJSONDecoder) (objects []*unstructured.Unst
 		named := object.GetName() != "" || object.GetGenerateName() != ""
 		if !named || object.GroupVersionKind().Version == "" || object.GetKind() == "" {
 			return nil, notAnObject
+		}
+		if kind := object.GetAPIVersion() + object.GetKind(); printable.Line(kind) != kind {
+			return nil, fmt.Errorf("the kind %q of %q has a character that no kind has", object.GetKind(), object.GetAPIVersion())
 		}
 	}
 	return objects, nil

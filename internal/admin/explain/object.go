@@ -16,6 +16,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/admin/resources"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 // Writer is a caller that writes objects.
@@ -40,7 +41,7 @@ func (w *Writer) Explain(ctx context.Context, object *unstructured.Unstructured,
 	if object.GetName() == "" {
 		object.SetName(object.GetGenerateName() + "xxxxx") // the apiserver adds five characters
 	}
-	what := object.GetKind() + " " + object.GetName()
+	what := printable.Line(object.GetKind() + " " + object.GetName())
 	request, err := w.requestFor(object)
 	if err != nil {
 		return authz.Explanation{}, fmt.Errorf("%s: %w", what, err)
@@ -54,7 +55,7 @@ func (w *Writer) Explain(ctx context.Context, object *unstructured.Unstructured,
 	}
 	if w.Upstream != nil {
 		if err := w.consultCluster(ctx, &write, now); err != nil {
-			w.Warn(fmt.Sprintf("%s is judged as it is written, without the cluster's defaults: %v", what, err))
+			w.Warn(fmt.Sprintf("%s is judged as it is written, without the cluster's defaults: %s", what, printable.Line(err.Error())))
 		}
 	}
 	return w.Policy.ExplainWrite(ctx, write, now), nil
