@@ -136,6 +136,8 @@ type findings struct {
 	// given counts the ways that the member has, and lone holds those that the other side lacks.
 	given map[string]int
 	lone  map[string][]finding
+	// short holds those that the other side has, but with a shortfall.
+	short map[string][]finding
 	// shared has the names for which the other side does not lack them.
 	shared map[place][]string
 	width  width
@@ -156,7 +158,7 @@ func (p *Policy) side(subject Subject, now time.Time) *side {
 		}
 		s.members = append(s.members, m)
 		if m.asSubject().String() == subject.String() {
-			s.findings[m] = &findings{given: map[string]int{}, lone: map[string][]finding{}, shared: map[place][]string{}}
+			s.findings[m] = &findings{given: map[string]int{}, lone: map[string][]finding{}, short: map[string][]finding{}, shared: map[place][]string{}}
 		}
 	})
 	s.recorded = p.Records(id, now)
@@ -189,11 +191,14 @@ func (s *side) compare(req *Request, own, others []way) {
 		if req.Resource == "" {
 			at.resource = "/" + strings.TrimPrefix(req.Path, "/")
 		}
-		isShared := slices.ContainsFunc(others, func(other way) bool { return other.covers(w) })
+		shortfall, isShared := w.leastShortfall(others, req)
 		// Every profile gives these, so that sharing them leaves a gain whole.
 		comesWithAny := req.open() || (isNamespaces(req.APIGroup, req.Resource) && req.reads())
 		if !isShared || !comesWithAny {
 			f.given[namespace]++
+		}
+		if len(shortfall) > 0 {
+			f.short[namespace] = append(f.short[namespace], finding{place: at, name: name, instead: strings.Join(shortfall, "\n")})
 		}
 		if isShared {
 			if name != all && name != "" {
@@ -233,7 +238,7 @@ func (w *way) nearest(others []way) (nearest *way, further []string) {
 		}
 		terms := others[i].terms(lacking, w)
 		if len(terms) == 0 {
-			terms = []string{"if the caller sets the rule's labels itself"}
+			terms = []string{termUnstamped}
 		}
 		if nearest == nil || len(terms) < len(further) {
 			nearest, further = &others[i], terms
@@ -260,8 +265,11 @@ func (w *way) termsBeside(nearest *way) []string {
 func (s *side) differences(gains bool) (differences []Difference) {
 	for _, m := range s.members {
 		f := s.findings[m]
-		if f == nil || len(f.lone) == 0 {
+		if f == nil || len(f.lone)+len(f.short) == 0 {
 			continue
+		}
+		if len(f.lone) == 0 {
+			f.lone = f.short
 		}
 		f.width.callers = oneIf(m.User == "") + oneIf(m.Everyone)
 		bare := way{Option: Option{Membership: Membership{Expires: m.Expires, member: m}}}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/cel-go/common/ast"
 	"github.com/google/cel-go/common/debug"
+	"github.com/google/cel-go/common/operators"
 )
 
 // outline is what the policy tools need to know of a check's expression. Where
@@ -17,7 +18,9 @@ type outline struct {
 	// canonical is the expression without its layout and its comments.
 	canonical string
 	// params are those that it reads by name. They have "" if it may read any.
-	params                       set
+	params set
+	// ordered are those of them whose values it tells apart by position.
+	ordered                      set
 	readsTenant, readsNamespaces bool
 	// readsKind says that it looks at which resource or version it is given.
 	readsKind bool
@@ -36,9 +39,29 @@ func newOutline(tree ast.Expr, text string) *outline {
 		params = append(params, match[1])
 	}
 	return &outline{
-		tree: tree, canonical: debug.ToDebugString(tree), params: newSet(params), readsKind: kindReference.MatchString(text),
+		tree: tree, canonical: debug.ToDebugString(tree), params: newSet(params), ordered: orderedParams(tree), readsKind: kindReference.MatchString(text),
 		readsTenant: tenantReference.MatchString(text), readsNamespaces: strings.Contains(text, "tenantNamespaces"),
 	}
+}
+
+func orderedParams(tree ast.Expr) set {
+	var names []string
+	byPosition := []string{operators.Index, operators.OptIndex, operators.Equals, operators.NotEquals, "join", "first", "last", "slice", "indexOf", "lastIndexOf", "reverse"}
+	ast.PostOrderVisit(tree, ast.NewExprVisitor(func(e ast.Expr) {
+		if e.Kind() != ast.CallKind || !slices.Contains(byPosition, e.AsCall().FunctionName()) {
+			return
+		}
+		operands := e.AsCall().Args()
+		if e.AsCall().IsMemberFunction() {
+			operands = []ast.Expr{e.AsCall().Target()}
+		}
+		for _, operand := range operands {
+			if operand.Kind() == ast.SelectKind && operand.AsSelect().Operand().AsIdent() == "params" {
+				names = append(names, operand.AsSelect().FieldName())
+			}
+		}
+	}))
+	return newSet(names)
 }
 
 // inputs words what the check reads of its tenant, besides the namespaces. A
@@ -49,13 +72,19 @@ func (o *outline) inputs(params paramValues, t *tenant) string {
 		if !o.params.has(name) && !o.params.has("") {
 			continue
 		}
-		list, isList := value.([]string)
-		if isList {
-			value = []string(newSet(list))
+		if text, isText := value.(string); isText && text != "" {
+			inputs = append(inputs, name+"="+quoteIf(text, " ,[]"))
 		}
-		isEmpty := value == "" || (isList && len(list) == 0)
-		if !isEmpty {
-			inputs = append(inputs, fmt.Sprintf("%s=%v", name, value))
+		list, _ := value.([]string)
+		if !o.ordered.has(name) {
+			list = newSet(list)
+		}
+		var words []string
+		for _, word := range list {
+			words = append(words, quoteIf(word, " ,[]"))
+		}
+		if len(words) > 0 {
+			inputs = append(inputs, fmt.Sprintf("%s=%v", name, words))
 		}
 	}
 	slices.Sort(inputs)

@@ -20,7 +20,7 @@ type vocabulary struct {
 
 func newVocabulary() *vocabulary {
 	v := &vocabulary{
-		groups: map[string]bool{all: true}, verbs: map[string]bool{}, namespaces: map[string]bool{all: true},
+		groups: map[string]bool{all: true}, verbs: map[string]bool{all: true}, namespaces: map[string]bool{all: true},
 		paths: map[string]bool{"/api": true}, resources: map[string]map[string]bool{},
 	}
 	// Decide has words of its own.
@@ -31,6 +31,9 @@ func newVocabulary() *vocabulary {
 func (v *vocabulary) addRules(p *Policy, g *Grant) {
 	for _, namespace := range slices.Concat(g.tenant.namespaces, p.stateNamespaces) {
 		v.namespaces[namespace] = true
+	}
+	if g.profile != nil {
+		v.addTarget(target{groups: g.profile.dryRunGroups})
 	}
 	for _, r := range slices.Concat(p.roleRules(g), g.rules) {
 		v.addTarget(r.target)
@@ -46,7 +49,12 @@ func (v *vocabulary) addRules(p *Policy, g *Grant) {
 
 func (v *vocabulary) addGuards(t *tenant) {
 	for _, r := range t.guards {
-		v.addTarget(target{r.groups, slices.Concat(r.resources, r.written.Except, withSubresource(r.resources, "status")), r.verbs})
+		// An exception takes in every subresource, and a guarded resource only its status.
+		resources := slices.Concat(r.resources, withSubresource(r.resources, "status"), r.written.Except, withSubresource(r.written.Except, all))
+		v.addTarget(target{r.groups, resources, r.verbs})
+		if r.namesCommands() {
+			v.addTarget(target{groups: []string{""}, resources: []string{"pods/exec", "pods/attach", "pods/portforward"}})
+		}
 	}
 	if t.suspended {
 		v.addTarget(target{groups: []string{all}, resources: []string{"*/proxy"}})
@@ -66,7 +74,6 @@ func (v *vocabulary) addTarget(t target) {
 	for _, verb := range t.verbs {
 		v.verbs[verb] = true
 	}
-	delete(v.verbs, all)
 	for _, group := range t.groups {
 		v.groups[group] = true
 		if v.resources[group] == nil {
@@ -120,7 +127,7 @@ func (v *vocabulary) each(scopeOf func(group, resource string) Scope, visit func
 		places := v.places(kind)
 		for _, verb := range verbs {
 			for _, place := range places {
-				place.Verb = verb
+				place.Verb, place.MayCreate = verb, verb == "update" || verb == "patch"
 				// Those that normalizing changes are met again under their other verb.
 				if req := place.normalized(); req.Verb == verb && !req.open() {
 					visit(&req)
@@ -129,7 +136,7 @@ func (v *vocabulary) each(scopeOf func(group, resource string) Scope, visit func
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(v.paths)) {
-		for _, verb := range []string{"get", "post"} {
+		for _, verb := range []string{"get", "head", "post", "put", "patch", "delete"} {
 			visit(&Request{Verb: verb, Path: path})
 		}
 	}

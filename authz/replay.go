@@ -105,8 +105,7 @@ func (r *Replay) likelyScope(id *authn.Identity, req Request) Scope {
 
 func (r *Replay) refusal(id *authn.Identity, req Request, servedBefore bool) (Fate, string) {
 	p := r.next
-	held := p.Memberships(id, r.now)
-	for _, m := range slices.Concat(held, p.eligible(id, r.now)) {
+	for _, m := range slices.Concat(p.heldOrOffered(id, r.now), r.old.heldOrOffered(id, r.now)) {
 		if t := m.Grant.tenant; req.Namespace != "" && t.changeable() && !t.namespaces.has(req.Namespace) && !servedBefore {
 			return Unsettled, "it depends on whether tenant " + t.name + " selects that namespace, or has made it"
 		}
@@ -121,7 +120,8 @@ func (r *Replay) refusal(id *authn.Identity, req Request, servedBefore bool) (Fa
 	return NowRefused, why
 }
 
-func (p *Policy) eligible(id *authn.Identity, now time.Time) (held []Membership) {
+func (p *Policy) heldOrOffered(id *authn.Identity, now time.Time) []Membership {
+	held := p.Memberships(id, now)
 	for _, offer := range p.OffersTo(id, now) {
 		held = append(held, Membership{Grant: offer.Grant})
 	}
@@ -136,7 +136,7 @@ func unsettledBy(was *way, has []way) string {
 	}
 	alternatives = newSet(alternatives).minus(set{""})
 	if len(alternatives) == 0 {
-		return "it is served only if the caller sets the rule's labels itself"
+		return "it is served only " + termUnstamped
 	}
 	return "it is served only " + strings.Join(alternatives, ", or ")
 }

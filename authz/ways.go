@@ -62,7 +62,10 @@ func (p *Policy) assumingRoles() *Policy {
 }
 
 // waysOf takes a normalized request.
-func (p *Policy) waysOf(m *member, req *Request) (ways []way) {
+func (p *Policy) waysOf(m *member, req *Request) []way {
+	if !m.grant.serves(req) {
+		return nil
+	}
 	held := Membership{Grant: m.grant, Expires: m.Expires, member: m}
 	var options []Option
 	switch {
@@ -75,6 +78,10 @@ func (p *Policy) waysOf(m *member, req *Request) (ways []way) {
 	if len(options) == 0 {
 		options = p.decideSelfService([]Membership{held}, req).Options
 	}
+	return waysFrom(options, req)
+}
+
+func waysFrom(options []Option, req *Request) (ways []way) {
 	for _, o := range options {
 		shared := o.conditionsFor(req)
 		for _, labels := range labelConditions(o.rule, req) {
@@ -87,12 +94,15 @@ func (p *Policy) waysOf(m *member, req *Request) (ways []way) {
 }
 
 func (p *Policy) everyOption(held Membership, req *Request) []Option {
+	// No real create or deletecollection has a name in its URL, which a ClusterRole's names would need.
+	namedLater := req.Subresource == "" && (req.Verb == "create" || req.Verb == "deletecollection")
+	if namedLater && held.Grant.clusterRole() != "" {
+		unnamed := *req
+		unnamed.Name = ""
+		req = &unnamed
+	}
 	options, _ := p.appendOptions(nil, held, req)
-	return slices.DeleteFunc(options, func(o Option) bool {
-		// No real create or deletecollection has a name in its URL, which RBAC would need.
-		namedLater := req.Subresource == "" && (req.Verb == "create" || req.Verb == "deletecollection")
-		return namedLater && o.rule.written == nil && o.rule.names != nil
-	})
+	return options
 }
 
 func (o *Option) conditionsFor(req *Request) (conditions []requirement) {
@@ -212,7 +222,7 @@ func (r *OnRequest) covers(other *OnRequest) bool {
 func (r *OnRequest) approvers() set {
 	var approvers []string
 	for _, a := range r.Approvers {
-		approvers = append(approvers, a.asMember().String())
+		approvers = append(approvers, a.asMember().quoted().String())
 	}
 	return newSet(approvers)
 }

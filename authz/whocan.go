@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"gatehouse.dev/gatehouse/internal/claimname"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 // Access is one rule by which one member can do something. In its lists, *
@@ -45,10 +47,27 @@ type Subject struct {
 	Everyone bool              `json:"everyone,omitempty"`
 }
 
-// String describes the callers, as in "group oncall of corp".
+// String describes the callers, as in "group oncall of corp". No two subjects read alike.
 func (s Subject) String() string {
-	written := (&member{Member: Member{User: s.User, Group: s.Group, Claims: s.Claims, Everyone: s.Everyone}}).String()
+	written := (&member{Member: Member{User: s.User, Group: s.Group, Claims: s.Claims, Everyone: s.Everyone}}).quoted().String()
 	return strings.TrimPrefix(written, "source , ") + " of " + s.Source
+}
+
+// quoted returns a member to describe, in which no name can pass for several conditions.
+func (m *member) quoted() *member {
+	q := Member{Source: m.Source, User: quoteIf(m.User, ","), Group: quoteIf(m.Group, ","), Everyone: m.Everyone, Claims: map[string]string{}}
+	for claim, value := range m.Claims {
+		q.Claims[quoteIf(claim, ",=")] = quoteIf(value, ",")
+	}
+	return &member{Member: q}
+}
+
+// quoteIf quotes text that has one of the separators, or that would not print as it is.
+func quoteIf(text, separators string) string {
+	if strings.ContainsAny(text, separators+`"`) || printable.Line(text) != text {
+		return strconv.Quote(text)
+	}
+	return text
 }
 
 // asSubject spells each claim in one way.

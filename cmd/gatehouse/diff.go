@@ -80,9 +80,8 @@ func (o *diffOptions) compare(cmd *cobra.Command, paths []string) (*compare.Repo
 	if err := errors.Join(oldErr, newErr); err != nil {
 		return nil, err
 	}
-	scopeOf := func(group, resource string) authz.Scope {
-		return resources.Scope(group, resource, after.Policy, before.Policy)
-	}
+	// What a rule says of a scope may be wrong, and would then hide another rule.
+	scopeOf := func(group, resource string) authz.Scope { return resources.Scope(group, resource) }
 	if *o.live {
 		var err error
 		scopeOf, err = joinCluster(cmd.Context(), &before, &after)

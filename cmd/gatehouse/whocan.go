@@ -52,9 +52,13 @@ shortens long lists. CSV and JSON have them whole, and name the rule and its lin
 		if err != nil {
 			return err
 		}
+		known := request.Scope
 		policy, err := policyFor(cmd, cfg, *isLive, &request)
 		if err != nil {
 			return err
+		}
+		if !*isLive {
+			request.Scope = known // what one rule says of a scope must not hide another rule
 		}
 		if len(args) == 0 {
 			return printAccess(cmd, *output, policy.Review(*namespace, time.Now()))

@@ -23,6 +23,7 @@ import (
 const corpGateway = `apiVersion: gatehouse.dev/v1
 kind: Gateway
 spec:
+  recordings: {dir: /recordings}
   sources: [{name: corp, oidc: {issuer: "https://id.example.com", audiences: gatehouse}}]
 `
 
@@ -31,7 +32,12 @@ func scopeOf(group, resource string) authz.Scope { return resources.Scope(group,
 // sideOf loads documents without a cluster.
 func sideOf(t *testing.T, documents string) Side {
 	t.Helper()
-	cfg, err := config.Files{Contents: []config.File{{Name: "gatehouse.yaml", Data: []byte(corpGateway + documents)}}}.Load()
+	return load(t, corpGateway+documents)
+}
+
+func load(t *testing.T, documents string) Side {
+	t.Helper()
+	cfg, err := config.Files{Contents: []config.File{{Name: "gatehouse.yaml", Data: []byte(documents)}}}.Load()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, documents)
 	}

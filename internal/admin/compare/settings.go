@@ -7,12 +7,15 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/cel-go/common"
 	"github.com/google/cel-go/parser"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/document"
 )
 
@@ -74,16 +77,12 @@ func (s Side) documents(withRules bool) (map[string]values, error) {
 	spec, written := s.Config.Gateway.Spec, s.Config.Documents
 	found := map[string]values{}
 	problems := []error{addDocument(found, gateway, spec)}
+	found[gateway].addOrder(spec.Sources)
 	for _, tenant := range written.Tenants {
 		name, rest := "Tenant "+tenant.Metadata.Name, tenant.Spec
 		rest.Members = nil
 		problems = append(problems, addDocument(found, name, rest))
-		for _, m := range tenant.Spec.Members {
-			if m.Record && found[name] != nil {
-				subject := authz.Subject{Source: m.Source, User: m.User, Group: m.Group, Claims: m.Claims, Everyone: m.Everyone}
-				found[name]["record, for "+subject.String()] = present
-			}
-		}
+		found[name].addRecorded(&tenant.Spec)
 	}
 	for _, set := range s.Config.Sets {
 		if set.Spec.ForEach.Kind != "" {
@@ -112,14 +111,59 @@ func (s Side) documents(withRules bool) (map[string]values, error) {
 
 func addDocument[T any](found map[string]values, name string, spec T) error {
 	encoded, err := document.Encode(spec)
-	if err != nil {
-		return err
-	}
 	flat := values{}
 	flat.add("", encoded)
 	flat[""] = present
 	found[name] = flat
-	return nil
+	return err
+}
+
+// addRecorded says whom a tenant has recorded, and while what. That holds for their
+// other grants too, so it matters even where the member gives nothing of its own.
+func (v values) addRecorded(tenant *authz.TenantSpec) {
+	spans := map[string][]string{}
+	for _, m := range tenant.Members {
+		if !m.Record && !tenant.Record {
+			continue
+		}
+		span := "always"
+		if m.OnRequest != nil {
+			span = "while approved"
+		}
+		if !m.Expires.IsZero() {
+			span += " until " + m.Expires.UTC().Format(time.RFC3339)
+		}
+		subject := authz.Subject{Source: m.Source, User: m.User, Group: m.Group, Claims: m.Claims, Everyone: m.Everyone}.String()
+		spans[subject] = append(spans[subject], span)
+	}
+	for subject, list := range spans {
+		slices.Sort(list)
+		v["record, for "+subject] = strconv.Quote(strings.Join(slices.Compact(list), ", and "))
+	}
+}
+
+// addOrder is for the sources that could know the same credential, of which the first names its holder.
+func (v values) addOrder(sources []config.Source) {
+	names := map[string][]string{}
+	for _, source := range sources {
+		if source.OIDC != nil {
+			kind := source.OIDC.Issuer
+			names[kind] = append(names[kind], source.Name)
+		}
+		for kind, is := range map[string]bool{
+			"tokenFile": source.TokenFile != nil, "clientCert": source.ClientCert != nil, "htpasswd": source.Htpasswd != nil,
+			"gateway": source.Gateway != nil, "serviceAccounts": source.ServiceAccounts != nil,
+		} {
+			if is {
+				names[kind] = append(names[kind], source.Name)
+			}
+		}
+	}
+	for kind, list := range names {
+		if len(list) > 1 {
+			v["the order of the "+kind+" sources"] = strconv.Quote(strings.Join(list, ", "))
+		}
+	}
 }
 
 // add gives each member of a mapping a key of its own, and each named item of a list.

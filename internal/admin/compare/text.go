@@ -18,6 +18,8 @@ const (
 	maxValueBytes = 160
 	// maxSectionBytes keeps three sections within the 65,536 characters that GitHub allows a comment.
 	maxSectionBytes = 20_000
+	// maxLineBytes keeps one long name from pushing the other lines out of a comment.
+	maxLineBytes = 1000
 )
 
 // section is a heading and lines. Each line starts with a mark, so no text of
@@ -45,6 +47,11 @@ func (r *Report) Markdown() string {
 	paragraphs := append([]string{"**" + r.summary() + "**"}, r.Unseen...)
 	for _, s := range r.sections() {
 		paragraphs = append(paragraphs, s.heading)
+		for i, line := range s.lines {
+			if len(line) > maxLineBytes {
+				s.lines[i] = strings.ToValidUTF8(line[:maxLineBytes], "") + "..."
+			}
+		}
 		shown, size := 0, 0
 		for shown < len(s.lines) && size+len(s.lines[shown]) < maxSectionBytes {
 			size += len(s.lines[shown]) + 1
@@ -129,7 +136,11 @@ func describeAccess(part authz.Part, giver string) string {
 	if part.Whole {
 		return "all that " + giver + " gives"
 	}
-	text := strings.Join(part.Verbs, ", ") + " on " + describeResources(part.Resources)
+	verbs := slices.DeleteFunc(slices.Clone(part.Verbs), func(verb string) bool { return verb == "*" })
+	if len(verbs) < len(part.Verbs) {
+		verbs = append(verbs, "any other verb") // such as bind or escalate
+	}
+	text := strings.Join(verbs, ", ") + " on " + describeResources(part.Resources)
 	if len(part.Names) > 0 {
 		text += " named " + brief(part.Names)
 	}

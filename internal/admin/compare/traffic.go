@@ -3,6 +3,7 @@ package compare
 import (
 	"cmp"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -114,13 +115,13 @@ func (r *Replayer) Add(record auditlog.Record) {
 		r.traffic.Skipped++
 		return
 	}
-	request := record.Request()
+	request := requestOf(&record)
 	a := r.judge(&record, request)
 	r.traffic.Counts[a.fate]++
 	if a.fate == authz.StillServed {
 		return
 	}
-	kind := Kind{a.fate, cut(record.Tenant), cut(request.Verb), cut(resources.Name(request)), cut(request.Namespace), cut(a.reason)}
+	kind := Kind{a.fate, cut(record.Tenant), cut(request.Verb), cut(resources.Name(request)), cut(request.Namespace), a.reason}
 	group := r.groups[kind]
 	if group == nil && r.kinds[a.fate] == maxGroups {
 		r.traffic.Ungrouped++
@@ -139,6 +140,16 @@ func (r *Replayer) Add(record auditlog.Record) {
 	}
 }
 
+// requestOf has MayCreate only if the request did create its object.
+func requestOf(record *auditlog.Record) authz.Request {
+	request := record.Request()
+	request.MayCreate = request.MayCreate && request.Subresource == "" && record.Code == http.StatusCreated
+	// Without --as, a passthrough member runs under its own name, after a prefix.
+	_, user, _ := strings.Cut(record.User, ":")
+	request.Impersonating = record.Profile == "" && record.ImpersonatedUser != "" && !strings.HasSuffix(record.ImpersonatedUser, user)
+	return request
+}
+
 func (r *Replayer) judge(record *auditlog.Record, request authz.Request) answer {
 	q := question{record.User, strings.Join(record.Groups, "\n"), request}
 	if a, known := r.judged[q]; known {
@@ -148,12 +159,28 @@ func (r *Replayer) judge(record *auditlog.Record, request authz.Request) answer 
 		request.Scope = r.scopeOf(request.APIGroup, request.Resource)
 	}
 	source, user, _ := strings.Cut(record.User, ":")
-	var a answer
-	a.fate, a.reason = r.replay.Judge(&authn.Identity{Source: source, User: user, Groups: record.Groups}, request)
+	id := &authn.Identity{Source: source, User: user, Groups: slices.Compact(slices.Sorted(slices.Values(record.Groups)))}
+	fate, reason := r.replay.Judge(id, request)
+	if request.MayCreate && (fate == authz.StillServed || fate == authz.Unsettled) {
+		create := request
+		create.Verb, create.MayCreate = "create", false
+		asCreate, why := r.replay.Judge(id, create)
+		if asCreate == authz.NowRefused || (asCreate == authz.Unsettled && fate == authz.StillServed) {
+			fate, reason = asCreate, "it created the object: "+why
+		}
+	}
+	a := answer{fate, cut(reason)}
 	if len(r.judged) == maxJudged {
 		clear(r.judged)
 	}
-	if len(q.user)+len(q.groups)+len(record.URI)+len(request.Name) <= maxTextBytes {
+	size := 0
+	for _, text := range [...]string{
+		q.user, q.groups, record.URI, request.Verb, request.APIGroup, request.APIVersion,
+		request.Resource, request.Subresource, request.Namespace, request.Name,
+	} {
+		size += len(text)
+	}
+	if size <= maxTextBytes {
 		r.judged[q] = a
 	}
 	return a

@@ -72,16 +72,11 @@ func Find(name, group string) (Resource, bool) {
 }
 
 // Scope returns the scope of the resource with exactly this group and plural
-// name. Where the table lacks it, the policies' rules may say.
-func Scope(group, plural string, policies ...*authz.Policy) authz.Scope {
+// name, if the table has it.
+func Scope(group, plural string) authz.Scope {
 	known, found := Find(plural, group)
 	if found && known.Group == group && known.Plural == plural {
 		return known.Scope
-	}
-	for _, policy := range policies {
-		if scope := policy.DeclaredScope(group, plural); scope != authz.ScopeUnknown {
-			return scope
-		}
 	}
 	return authz.ScopeUnknown
 }

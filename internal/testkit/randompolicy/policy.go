@@ -87,38 +87,44 @@ func (w *writer) check(name string) string {
 }
 
 func (w *writer) rule() string {
-	verbs := w.words("verbs", "get list", "get update", "create update delete", "get list create update delete", "list create")
+	verbs := w.words("verbs", "get list", "get update", "create update delete", "get list create update delete", "list create", `"*"`)
 	checks := w.pick("", "", w.check("small"), w.check("blue"))
-	if !strings.Contains(verbs, "update") {
+	if !strings.Contains(verbs, "update") && !strings.Contains(verbs, "*") {
 		checks = ""
 	}
 	return w.mapping(
-		`apiGroups: [""]`, w.words("resources", "configmaps", "secrets", "configmaps secrets", "configmaps secrets"), verbs, checks,
+		`apiGroups: [""]`, w.words("resources", "configmaps", "secrets", "configmaps secrets", "configmaps secrets", `"*"`), verbs, checks,
 		w.words("names", "", "", "x", `"${v}" z`), w.pick("", "", "labels: {k: x}", `labels: {k: "${v}"}`),
 		w.words("namespaces", "", "", "", "NS2 NS3", `"*"`),
 	)
 }
 
 func (w *writer) guard(name string) string {
-	rule := w.mapping(`apiGroups: [""]`, w.words("resources", "configmaps", "secrets", "services"), w.pick(
+	resources := w.pick("[configmaps]", "[secrets]", "[services]", `["*maps"]`, `["*"], except: [secrets, namespaces]`)
+	rule := w.mapping(w.words("apiGroups", `""`, `""`, `"*"`), "resources: "+resources, w.pick(
 		w.check(name), w.check(name), "verbs: [delete], "+w.check(name), "deny: no", "deny: no, verbs: [get]", "deny: no, verbs: [delete]",
 	))
 	return w.document("Guard", name, w.pick("", "mode: enforce", "mode: warn"), "rules: ["+rule+"]")
 }
 
 func (w *writer) tenant(name string) string {
+	namespaces := w.words("namespaces", "NS1", "NS1 NS2", "NS3", "NS1 NS3", `"*"`)
 	return w.document("Tenant", name,
-		w.words("namespaces", "NS1", "NS1 NS2", "NS3", "NS1 NS3", `"*"`),
+		namespaces,
 		w.words("skipGuards", "", "", "small", "small blue"),
 		w.pick("", "", "", "", "", "suspended: true"),
 		"params: {"+w.words("v", "x", "y", "x y")+"}",
-		"members: "+w.list(w.member(), w.member()),
+		"members: "+w.list(w.member(namespaces), w.member(namespaces)),
 	)
 }
 
-func (w *writer) member() string {
+func (w *writer) member(tenantNamespaces string) string {
+	own := w.words("namespaces", "", "", "NS1", `"NS1*"`)
+	if !strings.Contains(tenantNamespaces, "NS1") {
+		own = ""
+	}
 	return w.mapping(
-		"source: corp",
+		"source: corp", own,
 		w.pick("user: alice", "user: bob", "group: devs", "user: alice, group: ops", "claims: {ref: main}", "everyone: true"),
 		"profile: "+w.pick("p", "q", "p", "q", "view", "edit"),
 		w.pick("", "", "", "expires: 2020-01-01", "expires: 2999-01-01"),

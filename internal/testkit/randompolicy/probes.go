@@ -90,8 +90,12 @@ func Promised(entries []authz.Access, id *authn.Identity, p Probe) bool {
 	})
 }
 
+// covers takes * for every word, and *maps for those with that ending.
 func covers(list []string, word string) bool {
-	return slices.Contains(list, word) || slices.Contains(list, "*")
+	return slices.ContainsFunc(list, func(pattern string) bool {
+		ending, isFamily := strings.CutPrefix(pattern, "*")
+		return pattern == word || (isFamily && strings.HasSuffix(word, ending))
+	})
 }
 
 // Reported says whether some gain, or some loss, is of the caller's and takes in the request.
