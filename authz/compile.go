@@ -18,6 +18,9 @@ type Documents struct {
 	// NextStateNamespace holds the state after a restart, if that will move it.
 	// It is closed in the same way, since another replica may have restarted.
 	NextStateNamespace string
+	// CredentialNamespace holds Gatehouse's credentials for workload clusters, if
+	// any does. It is closed like StateNamespace.
+	CredentialNamespace string
 	// UpstreamUser is the name of Gatehouse's own credential. No passthrough
 	// member goes upstream under it.
 	UpstreamUser string
@@ -94,13 +97,27 @@ type builder struct {
 	tenants []*tenant
 	names   takenNames
 	owners  map[string]set
-	claims  *namespaceClaims
-	// passthroughs are those of the tenants that were added.
+	// clusters has each cluster's tenants, and "" the management cluster's.
+	clusters map[string]*clusterTenants
+}
+
+// clusterTenants are those that were added to one cluster, with what they have taken there.
+type clusterTenants struct {
+	tenants      []*tenant
+	claims       *namespaceClaims
 	passthroughs []sourcePassthrough
 }
 
 func newBuilder(defs *definitions, docs []*Tenant) *builder {
-	return &builder{defs: defs, names: takenNames{}, owners: ownersByName(docs), claims: newNamespaceClaims(docs)}
+	management := &clusterTenants{claims: newNamespaceClaims(docs)}
+	return &builder{defs: defs, names: takenNames{}, owners: ownersByName(docs), clusters: map[string]*clusterTenants{"": management}}
+}
+
+func (b *builder) clusterOf(t *tenant) *clusterTenants {
+	if b.clusters[t.cluster] == nil {
+		b.clusters[t.cluster] = &clusterTenants{claims: newNamespaceClaims(nil)}
+	}
+	return b.clusters[t.cluster]
 }
 
 // compile returns a tenant with its own problems, and its conflicts with the
@@ -113,23 +130,37 @@ func (b *builder) compile(doc *Tenant) (*tenant, document.Problems) {
 func (b *builder) conflicts(t *tenant) document.Problems {
 	var problems document.Problems
 	b.names.take("tenant", t.name, t.position, &problems)
-	return slices.Concat(problems, t.passthroughConflicts(b.passthroughs), b.claims.conflicts(t))
+	others := b.clusterOf(t)
+	return slices.Concat(problems, t.passthroughConflicts(others.passthroughs), others.claims.conflicts(t))
 }
 
 func (b *builder) add(t *tenant) {
-	b.tenants = append(b.tenants, t)
-	b.claims.add(t)
+	c := b.clusterOf(t)
+	b.tenants, c.tenants = append(b.tenants, t), append(c.tenants, t)
+	c.claims.add(t)
 	for _, m := range t.members {
 		own := sourcePassthrough{m.Source, t.passthrough}
-		if t.passthrough != nil && !slices.Contains(b.passthroughs, own) {
-			b.passthroughs = append(b.passthroughs, own)
+		if t.passthrough != nil && !slices.Contains(c.passthroughs, own) {
+			c.passthroughs = append(c.passthroughs, own)
 		}
 	}
 }
 
 func (b *builder) finish() *Policy {
-	p := &Policy{definitions: *b.defs, written: b.tenants, owners: b.owners}
-	p.index(b.tenants)
+	workloads := map[string]*Policy{}
+	for name, c := range b.clusters {
+		if name != "" && len(c.tenants) > 0 {
+			workloads[name] = b.policyOf(name, b.defs.workloads())
+		}
+	}
+	p := b.policyOf("", b.defs)
+	p.joinFleet(workloads, b.tenants)
+	return p
+}
+
+func (b *builder) policyOf(cluster string, defs *definitions) *Policy {
+	p := &Policy{definitions: *defs, cluster: cluster, written: b.clusters[cluster].tenants, owners: b.owners}
+	p.index(p.written)
 	roleNames := []string{p.watcherRole}
 	for _, g := range p.grants {
 		roleNames = append(roleNames, g.clusterRole())

@@ -103,7 +103,7 @@ func Denial(id *authn.Identity, req Request, why string) string {
 
 func (p *Policy) decide(held []Membership, req *Request) Decision {
 	switch {
-	case len(held) == 0 || req.Verb == "":
+	case len(held) == 0 || req.Verb == "" || p.mixed:
 		return Decision{}
 	case req.open():
 		return Decision{Verdict: Allow, Options: []Option{{Membership: held[0]}}}

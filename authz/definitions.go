@@ -17,9 +17,11 @@ type definitions struct {
 	// guardsOn hold for confined tenants. guardsOff are optional and not listed.
 	guardsOn, guardsOff []*guard
 	// warnGuards are those of guardsOn that refuse nothing.
-	warnGuards      set
-	stateNamespaces set
-	upstreamUser    string
+	warnGuards set
+	// stateNamespaces hold Gatehouse's keys. credentialNamespace, if set, is among them.
+	stateNamespaces     set
+	credentialNamespace string
+	upstreamUser        string
 	// watcherRole is "" unless watches are shared.
 	watcherRole   string
 	homeNamespace string
@@ -28,6 +30,8 @@ type definitions struct {
 	fromCluster        bool
 	// brokenProfiles are the resources that could not be compiled.
 	brokenProfiles set
+	// workloads returns them as they hold in a workload cluster.
+	workloads func() *definitions
 }
 
 const systemPrefix = "kube-"
@@ -83,10 +87,11 @@ func compileFiles(docs *Documents) *compiler {
 	maps.Copy(c.names, builtins.names)
 	c.define(docs.Profiles, docs.Guards)
 
-	c.stateNamespaces = newSet([]string{docs.StateNamespace, docs.NextStateNamespace}).minus(set{""})
+	c.stateNamespaces = newSet([]string{docs.StateNamespace, docs.NextStateNamespace, docs.CredentialNamespace}).minus(set{""})
 	c.homeNamespace, c.fromCluster = docs.HomeNamespace, docs.FromCluster
 	c.reservedNamespaces = newSet(slices.Concat(docs.ReservedNamespaces, c.stateNamespaces, []string{"default", docs.HomeNamespace})).minus(set{""})
-	c.upstreamUser = docs.UpstreamUser
+	c.upstreamUser, c.credentialNamespace = docs.UpstreamUser, docs.CredentialNamespace
+	c.workloads = sync.OnceValue(c.forWorkloads)
 	c.watcherRole = docs.WatcherRole
 	if fault := nameFault(c.watcherRole); fault != "" && c.watcherRole != "" {
 		c.problems.Addf(docs.Position.At("upstream"), "the clusterRole %q of sharedWatches %s", c.watcherRole, fault)

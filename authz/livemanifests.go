@@ -45,6 +45,9 @@ func (p *Policy) LiveManifests(options ManifestOptions) []Object {
 }
 
 func (p *Policy) isLive(g *Grant) bool {
+	if p.cluster != "" {
+		return false // whoever installs a workload cluster's RBAC knows all of its tenants
+	}
 	isResource := slices.ContainsFunc(p.owners[g.Tenant()], func(mark string) bool { return mark != nsmark.FileOwner })
 	return isResource || p.tenant(g.Tenant()).changeable() || (g.profile != nil && g.profile.fromCluster)
 }

@@ -58,6 +58,12 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 			{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: verbs},
 		})
 	}
+	credentials := p.credentialNamespace
+	if credentials != "" {
+		m.role(credentials, m.instance.ClusterCredentials(), []rbacv1.PolicyRule{
+			{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get", "list", "watch"}},
+		})
+	}
 	m.tenants(p.grants)
 	if role := p.watcherRole; role != "" {
 		m.bind("", m.instance.Watcher(role), "ClusterRole", role, user(WatcherUser))
@@ -75,6 +81,9 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 	m.bind("", own.GetName(), "ClusterRole", own.GetName(), options.Subject)
 	if state := options.StateNamespace; state != "" {
 		m.bind(state, m.instance.State(), "Role", m.instance.State(), options.Subject)
+	}
+	if credentials != "" {
+		m.bind(credentials, m.instance.ClusterCredentials(), "Role", m.instance.ClusterCredentials(), options.Subject)
 	}
 	return m.objects
 }

@@ -53,8 +53,14 @@ func (p *Policy) nearestMiss(id *authn.Identity, held []Membership, req Request,
 	case len(held) == 0 && req.Impersonating && len(p.Memberships(id, now)) > 0:
 		return miss{text: "it asked to impersonate somebody, which only members of a passthrough tenant may; leave out --as and the Impersonate headers"}
 	case len(held) == 0:
+		text := "it is a member of no tenant"
+		if p.cluster != "" {
+			text += fmt.Sprintf(" in the cluster %q", p.cluster)
+		} else if len(p.Everywhere().Memberships(id, now)) > 0 {
+			text += " in the management cluster; `gatehouse whoami` names the clusters in which it has one"
+		}
 		return miss{
-			text:         "it is a member of no tenant",
+			text:         text,
 			memberRemedy: fmt.Sprintf("an administrator can add a member with source: %s and its user or one of its groups", id.Source),
 		}
 	}

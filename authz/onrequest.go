@@ -97,8 +97,11 @@ func (p *Policy) addOffer(m *member) {
 // offerKeyOf leaves out the terms that may change under an approval without
 // widening it. Approvals store it, so it must come out the same in later releases.
 func offerKeyOf(m *member) string {
-	t := m.grant.tenant
-	return digest.Of(fmt.Sprintf("%q %q %q %q %q %q %q %q", t.name, t.origin.UID, m.Profile, t.only, m.Source, m.User, m.Group, m.Claims)).String()
+	t, name := m.grant.tenant, m.grant.Tenant()
+	if t.cluster != "" {
+		name += " in " + t.cluster
+	}
+	return digest.Of(fmt.Sprintf("%q %q %q %q %q %q %q %q", name, t.origin.UID, m.Profile, t.only, m.Source, m.User, m.Group, m.Claims)).String()
 }
 
 // approversKeyOf tells apart the members with one offerKey, so that what was

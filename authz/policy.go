@@ -23,6 +23,11 @@ const all = "*"
 // Policy is a compiled, immutable set of tenants, profiles and guards.
 type Policy struct {
 	definitions
+	// cluster is "" for the management cluster. fleet is nil unless a tenant is in another.
+	cluster string
+	fleet   *fleet
+	// mixed marks the policy that lists the tenants of several clusters, and allows nothing.
+	mixed bool
 	// written are the tenants as compiled, in order of precedence, and resolved
 	// the same with the namespaces that WithNamespaces found for them.
 	written, resolved []*tenant
@@ -93,6 +98,8 @@ func (p *Policy) HasSource(name string) bool {
 // Holding is what one tenant has. The caller must not change it.
 type Holding struct {
 	Origin Origin
+	// Cluster is empty for the management cluster.
+	Cluster string
 	// Namespaces are all of the tenant's, or ["*"].
 	Namespaces []string
 	// Listed are those that its document lists, and Named these and the ones that its rules name.
@@ -113,7 +120,7 @@ func (p *Policy) Holding(name string) (Holding, bool) {
 		return Holding{}, false
 	}
 	h := Holding{
-		Origin: t.origin, Namespaces: t.namespaces, Listed: t.listed, Named: t.named, Owned: t.owned,
+		Origin: t.origin, Cluster: t.cluster, Namespaces: t.namespaces, Listed: t.listed, Named: t.named, Owned: t.owned,
 		Changeable: t.changeable(), Members: len(t.members), Suspended: t.suspended,
 	}
 	if t.wholeCluster {

@@ -24,7 +24,7 @@ func (p *Policy) credentialRules(tokenReviews bool) []rbacv1.PolicyRule {
 		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"namespaces"}, Verbs: []string{"list", "watch"}})
 	}
 	if p.fromCluster {
-		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{resourceGroup}, Resources: []string{"tenants", "tenantsets", "profiles", "guards"}, Verbs: follow})
+		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{resourceGroup}, Resources: []string{"tenants", "tenantsets", "profiles", "guards", "workloadclusters"}, Verbs: follow})
 	}
 	return rules
 }

@@ -20,9 +20,9 @@ func (p *Policy) Records(id *authn.Identity, now time.Time) bool {
 }
 
 // recordedBy returns a member that has id recorded, if one does. It need not
-// be the one that admits a request, or a second grant would be a way out.
+// be the one that admits a request, nor in its cluster, or a second grant would be a way out.
 func (p *Policy) recordedBy(id *authn.Identity, now time.Time) (found *member) {
-	p.members.each(id, func(m *member) {
+	p.Everywhere().members.each(id, func(m *member) {
 		if _, holds := p.membership(m, id, now); holds && m.Record && found == nil {
 			found = m
 		}

@@ -24,6 +24,8 @@ type tenant struct {
 	position Position
 	origin   Origin
 	defs     *definitions
+	// cluster is "" for the management cluster.
+	cluster string
 	// wholeCluster marks a tenant with the namespaces ["*"], which lists none.
 	wholeCluster bool
 	// namespaces are the listed ones, the selected ones and the owned ones,
@@ -76,11 +78,15 @@ type tenantCompiler struct {
 // compileTenant returns a tenant, which is incomplete if there are problems.
 func (d *definitions) compileTenant(doc *Tenant) (*tenant, document.Problems) {
 	spec := &doc.Spec
+	if spec.Cluster != "" {
+		d = d.workloads()
+	}
 	t := &tenant{
 		name: doc.Metadata.Name, position: doc.Position, origin: doc.Origin, defs: d, lastResolved: &atomic.Pointer[tenant]{},
-		passthrough: spec.Passthrough, skipGuards: spec.SkipGuards, suspended: spec.Suspended,
+		cluster: spec.Cluster, passthrough: spec.Passthrough, skipGuards: spec.SkipGuards, suspended: spec.Suspended,
 	}
 	c := &tenantCompiler{defs: d, spec: spec, tenant: t, unusedParams: maps.Clone(spec.Params)}
+	c.checkCluster()
 	c.setLimits()
 	c.setNamespaces()
 	c.setSelector()
@@ -151,7 +157,8 @@ func (c *tenantCompiler) keepSetOutOfReserved(at Position, namespaces set) {
 func (c *tenantCompiler) name(at Position, namespaces set) {
 	c.tenant.named = append(c.tenant.named, namespaces...)
 	// For a file, apply refuses this, since a flag may name another ServiceAccount.
-	if c.tenant.origin.UID != "" && namespaces.has(c.defs.homeNamespace) {
+	isFixed := c.tenant.origin.UID != "" || c.tenant.cluster != ""
+	if isFixed && namespaces.has(c.defs.homeNamespace) {
 		c.problems.Addf(at, "tenant %q reaches the namespace %q, and could take Gatehouse's ServiceAccount there; take it out", c.tenant.name, c.defs.homeNamespace)
 	}
 	for _, state := range c.defs.stateNamespaces {

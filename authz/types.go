@@ -67,6 +67,8 @@ type TenantSpec struct {
 	// Record has the execs and attaches of every member recorded, whichever
 	// tenant they open them in.
 	Record bool `yaml:"record"`
+	// Cluster is the WorkloadCluster that the tenant is in. The default is the management cluster.
+	Cluster string `json:",omitempty" yaml:"cluster"`
 }
 
 // LabelSelector is Kubernetes' own. Every term must hold.

@@ -11,6 +11,23 @@ import (
 
 // Warnings returns what is valid but weaker than an administrator may think.
 func (p *Policy) Warnings() []string {
+	warnings := p.tenantWarnings()
+	for _, name := range p.warnGuards {
+		if g := p.guards[name]; g == compiledBuiltins().guards[name] && !g.optional {
+			warnings = append(warnings, fmt.Sprintf("the built-in guard %s only warns, so tenants can do all that it would refuse; take it out of warnGuards", name))
+		}
+	}
+	warnings = slices.Concat(warnings, p.replacedGuards(), p.unmatched(), p.sharedNamespaces())
+	if p.cluster != "" {
+		return warnings
+	}
+	for _, name := range p.Clusters() {
+		warnings = slices.Concat(warnings, p.In(name).tenantWarnings(), p.In(name).sharedNamespaces())
+	}
+	return warnings
+}
+
+func (p *Policy) tenantWarnings() []string {
 	var warnings []string
 	warn := func(t *tenant, format string, args ...any) {
 		text := fmt.Sprintf(format, args...)
@@ -21,7 +38,10 @@ func (p *Policy) Warnings() []string {
 			warnings = append(warnings, text)
 		}
 	}
-	const consequence = "so Gatehouse's upstream credential is an administrator's; guard it as one"
+	consequence := "so Gatehouse's upstream credential is an administrator's; guard it as one"
+	if p.cluster != "" {
+		consequence = "so Gatehouse's credential for the cluster " + p.cluster + " is an administrator's there; guard it as one"
+	}
 	if slices.Contains([]string{"edit", "admin", "cluster-admin"}, p.watcherRole) {
 		warnings = append(warnings, fmt.Sprintf("upstream.sharedWatches binds the ClusterRole %s, which can write, in every namespace, %s, or name a role that only reads, such as view", p.watcherRole, consequence))
 	}
@@ -70,12 +90,7 @@ func (p *Policy) Warnings() []string {
 			warn(t, "no profile or guard of tenant %q uses the params %s; check their spelling", t.name, brief(unknown))
 		}
 	}
-	for _, name := range p.warnGuards {
-		if g := p.guards[name]; g == compiledBuiltins().guards[name] && !g.optional {
-			warnings = append(warnings, fmt.Sprintf("the built-in guard %s only warns, so tenants can do all that it would refuse; take it out of warnGuards", name))
-		}
-	}
-	return slices.Concat(warnings, p.replacedGuards(), p.unmatched(), p.sharedNamespaces())
+	return warnings
 }
 
 // isSystemNamespace knows Kubernetes' own, and those in which projects keep their controllers.
@@ -85,7 +100,7 @@ func isSystemNamespace(name string) bool {
 
 // ExpiredMembers returns a warning for each member that has expired by a time.
 func (p *Policy) ExpiredMembers(now time.Time) (warnings []string) {
-	for _, t := range p.tenants {
+	for _, t := range p.Everywhere().tenants {
 		for _, m := range t.members {
 			if expired(m.Expires, now) {
 				text := fmt.Sprintf("the member (%s) of tenant %q expired at %s; remove it", m, t.name, m.Expires.UTC().Format(time.RFC3339))

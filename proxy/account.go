@@ -8,7 +8,6 @@ import (
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/share"
-	"gatehouse.dev/gatehouse/proxy/internal/feed"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -22,7 +21,8 @@ type resources struct {
 	// that no tenant is charged for.
 	bodies, answers share.Pool
 	pressure        *pressure
-	feeds           *feed.Hub
+	// backends returns those that run, for their feeds.
+	backends func() []*backend
 }
 
 // account is what one request has taken of the resources, until release.
@@ -144,7 +144,11 @@ func (a *account) chargeTenant(grant *authz.Grant) error {
 	if open <= int64(limits.Streams) {
 		return nil
 	}
-	a.shared.feeds.CloseUnread(u.tenant)
+	for _, b := range a.shared.backends() {
+		if b.name == grant.Cluster() {
+			b.merger.Feeds.CloseUnread(u.tenant)
+		}
+	}
 	return u.checkStreams(u.streams.Load(), limits)
 }
 

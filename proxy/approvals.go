@@ -20,7 +20,9 @@ const maxNotedApprovals = 100
 // onRequest, and judges the open streams by them. Each ends by itself when it
 // expires. The proxy keeps the slice.
 func (p *Proxy) SetApprovals(approvals []authz.Approval) {
-	if p.publisher.setApprovals(approvals) {
+	changed := p.publisher.setApprovals(approvals)
+	changedInFleet := p.fleet.followApprovals()
+	if changed || changedInFleet {
 		p.streams.grantsChanged()
 	}
 }
@@ -31,6 +33,12 @@ func (p *publisher) setApprovals(approvals []authz.Approval) bool {
 	p.approvals = approvals
 	p.mu.Unlock()
 	return p.refresh()
+}
+
+func (p *publisher) latestApprovals() []authz.Approval {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.approvals
 }
 
 // withApprovalsOf adds the approvals that a decision rests on to a list of IDs.

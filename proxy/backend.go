@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/singleflight"
 
@@ -26,8 +28,13 @@ const feedCaller = authz.ReservedPrefix + "feed"
 // backend holds all that belongs to one cluster. A request reaches it through
 // its sender.
 type backend struct {
+	// name is "" for the management cluster. place is a workload cluster's.
+	name, place string
+	logger      *slog.Logger
 	// cluster has the roles and the scopes, and makes Gatehouse's own calls.
 	cluster *cluster.Cluster
+	// publisher has the snapshots by which requests to this cluster are judged.
+	publisher *publisher
 	// transport carries the callers' requests.
 	transport impersonatingOnly
 	ownUser   ownUser
@@ -36,22 +43,43 @@ type backend struct {
 	probes singleflight.Group
 	// merger has the feeds and the barriers.
 	merger *merge.Merger
+
+	started time.Time
+	// dropped says that the fleet no longer keeps it up to date, so that no stream may stay.
+	dropped atomic.Bool
+	// users and idleSince belong to the fleet's lock.
+	users     int
+	idleSince time.Time
 }
 
-// newBackend needs endStreams to return once no watch is served by an earlier policy.
-func newBackend(transport http.RoundTripper, state State, logger *slog.Logger, endStreams func()) (*backend, error) {
-	c, err := cluster.New(transport)
+func (p *Proxy) newManagementBackend(transport http.RoundTripper, state State) (*backend, error) {
+	b := &backend{logger: p.logger}
+	return b, p.assemble(b, transport, state, merge.New)
+}
+
+func (p *Proxy) newWorkloadBackend(name string, connection *ClusterConnection, state State) (*backend, error) {
+	b := &backend{name: name, place: connection.Place, logger: p.logger.With("cluster", name)}
+	return b, p.assemble(b, connection.Transport, state, p.backend.merger.Sibling)
+}
+
+func (p *Proxy) assemble(b *backend, transport http.RoundTripper, state State, newMerger func(*barrier.Book) *merge.Merger) (err error) {
+	b.cluster, err = cluster.New(transport)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	book := barrier.New(barrier.Options{Store: state, Revision: c.Revision, EndStreams: endStreams, Logger: logger})
-	return &backend{cluster: c, transport: impersonatingOnly{transport}, merger: merge.New(book)}, nil
+	book := barrier.New(barrier.Options{
+		Store: state, Place: b.place, Revision: b.cluster.Revision, EndStreams: func() { p.endOutdatedWatches(b) }, Logger: b.logger,
+	})
+	b.transport, b.merger, b.publisher, b.started = impersonatingOnly{transport}, newMerger(book), newPublisher(b.cluster, book), time.Now()
+	return nil
 }
 
-// run keeps the feeds and the barriers until ctx ends.
-func (b *backend) run(ctx context.Context) {
+// run follows the cluster's facts, and keeps the feeds and the barriers, until
+// ctx ends. It calls published after each snapshot that the facts cause.
+func (b *backend) run(ctx context.Context, published func()) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
+	tasks.Go(func() { b.publisher.run(ctx, b.logger, published) })
 	tasks.Go(func() { b.merger.Run(ctx) })
 	b.merger.Book.Run(ctx)
 }

@@ -12,7 +12,7 @@ import (
 // request with a token is the API's, whatever it accepts.
 func (r *request) wantsFrontPage(settings *Settings) bool {
 	isRoot := r.url.Path == "/" || r.in.URL.Path == settings.PathPrefix
-	if !isRoot || settings.FrontPage == nil || !r.onlyReads() || r.in.Header["Authorization"] != nil {
+	if !isRoot || r.cluster != "" || settings.FrontPage == nil || !r.onlyReads() || r.in.Header["Authorization"] != nil {
 		return false
 	}
 	isHTML := func(accepted string) bool { return wire.MediaType(accepted) == "text/html" }

@@ -35,7 +35,7 @@ func parsed(text string) (*request, error) {
 		return nil, err
 	}
 	req := &request{in: in}
-	return req, req.parse("/k8s")
+	return req, req.parse("/k8s", true)
 }
 
 func FuzzWhatIsAuthorizedIsWhatTheApiserverSees(f *testing.F) {

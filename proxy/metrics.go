@@ -8,7 +8,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"gatehouse.dev/gatehouse/internal/audit"
-	"gatehouse.dev/gatehouse/proxy/internal/feed"
 )
 
 // metrics have only labels that the configuration bounds, never a caller's text.
@@ -19,6 +18,7 @@ type metrics struct {
 	streams       *prometheus.GaugeVec
 	gone, leftOut *prometheus.CounterVec
 	guardWarnings *prometheus.CounterVec
+	clusters      *clusterMetrics
 }
 
 func newMetrics(registry prometheus.Registerer, log *audit.Log, shared *resources) (*metrics, error) {
@@ -45,6 +45,7 @@ func newMetrics(registry prometheus.Registerer, log *audit.Log, shared *resource
 		guardWarnings: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "gatehouse_guard_warnings_total", Help: "Requests that a guard in warn mode would have refused.",
 		}, []string{"guard", "tenant"}),
+		clusters: newClusterMetrics(),
 	}
 	if registry == nil {
 		return m, nil
@@ -52,7 +53,7 @@ func newMetrics(registry prometheus.Registerer, log *audit.Log, shared *resource
 	return m, errors.Join(
 		registry.Register(m.requests), registry.Register(m.authFailures), registry.Register(m.addedLatency), registry.Register(m.streams),
 		registry.Register(m.gone), registry.Register(m.leftOut), registry.Register(m.guardWarnings),
-		registerFeeds(registry, shared.feeds, true), registerFeeds(registry, shared.feeds, false),
+		registerFeeds(registry, shared, true), registerFeeds(registry, shared, false), m.clusters.register(registry, shared),
 		registry.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "gatehouse_audit_backlog_bytes", Help: "Audit records that have not been written yet.",
 		}, func() float64 { return float64(log.Backlog()) })),
@@ -68,26 +69,37 @@ func newMetrics(registry prometheus.Registerer, log *audit.Log, shared *resource
 	)
 }
 
-func registerFeeds(registry prometheus.Registerer, hub *feed.Hub, shared bool) error {
+func registerFeeds(registry prometheus.Registerer, all *resources, shared bool) error {
+	count := func() (feeds, watches int) {
+		for _, b := range all.backends() {
+			own, theirWatches := b.merger.Feeds.Count(shared)
+			feeds, watches = feeds+own, watches+theirWatches
+		}
+		return feeds, watches
+	}
 	source := prometheus.Labels{"source": sourceLabel(shared)}
 	return errors.Join(
 		registry.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "gatehouse_feeds", Help: "Open feeds, each of which serves all the merged watches of one query.", ConstLabels: source,
 		}, func() float64 {
-			feeds, _ := hub.Count(shared)
+			feeds, _ := count()
 			return float64(feeds)
 		})),
 		registry.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "gatehouse_upstream_watches", Help: "Watches that the feeds hold at the apiserver.", ConstLabels: source,
 		}, func() float64 {
-			_, watches := hub.Count(shared)
+			_, watches := count()
 			return float64(watches)
 		})),
 	)
 }
 
-func (m *metrics) finished(r *audit.Record) {
+// finished takes a cluster only if the caller has a tenant there, so that no stranger can add a series.
+func (m *metrics) finished(r *audit.Record, cluster string) {
 	m.requests.WithLabelValues(r.Tenant, outcome(r)).Inc()
+	if cluster != "" {
+		m.clusters.requests.WithLabelValues(cluster, outcome(r)).Inc()
+	}
 }
 
 // outcome tells Gatehouse's refusals apart. Whatever the apiserver answered is served.
@@ -111,8 +123,12 @@ func (m *metrics) forget(tenants []string) {
 	for _, tenant := range tenants {
 		m.leftOut.DeleteLabelValues(tenant)
 		m.guardWarnings.DeletePartialMatch(prometheus.Labels{"tenant": tenant})
-		for _, outcome := range []string{"served", "unauthenticated", "forbidden", "limited", "unavailable", "refused"} {
+		for _, outcome := range outcomes() {
 			m.requests.DeleteLabelValues(tenant, outcome)
 		}
 	}
+}
+
+func outcomes() []string {
+	return []string{"served", "unauthenticated", "forbidden", "limited", "unavailable", "refused"}
 }

@@ -97,7 +97,7 @@ func (p *Proxy) namespaceRequest(s *sender, grant *authz.Grant, denial error, bo
 		Send:    s.send,
 		Cluster: backend.cluster,
 		Probes:  &backend.probes,
-		Policy:  func() *authz.Policy { return p.publisher.snapshot().Policy },
+		Policy:  func() *authz.Policy { return backend.publisher.snapshot().Policy },
 		OwnUser: func(ctx context.Context) (string, error) { return backend.ownUser.name(ctx, backend.cluster.Client) },
 		Turn: func(ctx context.Context, grant *authz.Grant) (func(), error) {
 			turn := p.resources.tenants.of(grant).creating

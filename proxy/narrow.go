@@ -116,7 +116,7 @@ func (r *responder) isShared() bool { return r.stream != nil && r.stream.shared 
 
 // stillGranted reports whether the policy in force gives the request the same slices and source.
 func (r *responder) stillGranted() bool {
-	policy, now := r.proxy.publisher.snapshot().Policy, time.Now()
+	policy, now := r.sender.backend.publisher.snapshot().Policy, time.Now()
 	if policy == r.settings.Policy && !hasPassed(r.decision.Until, now) {
 		return true
 	}

@@ -26,11 +26,18 @@ const maxParameters = 10000
 
 // parse works out what is asked for, exactly as the apiserver will. It gives the
 // URL a form that every parser reads alike, and refuses one that has no such form.
-func (r *request) parse(pathPrefix string) error {
+func (r *request) parse(pathPrefix string, hasClusters bool) error {
 	in := r.in
 	r.url = url.URL{Path: in.URL.Path, RawPath: in.URL.RawPath, RawQuery: in.URL.RawQuery}
 	stripPrefix(&r.url, pathPrefix)
+	var misnamed error
+	if hasClusters {
+		misnamed = r.takeCluster()
+	}
 	r.recordedURI = recordedURI(r.url)
+	if misnamed != nil {
+		return misnamed
+	}
 	if !strings.HasPrefix(r.url.Path, "/") || in.Method == http.MethodConnect {
 		return wire.Refuse(http.StatusBadRequest, "the request has no path; give one such as /api/v1/namespaces")
 	}

@@ -17,8 +17,12 @@ import (
 type requestState struct {
 	proxy *Proxy
 	// ctx is the request's context, and then its stream's.
-	ctx      context.Context
+	ctx context.Context
+	// backend and snapshot are the management cluster's until the request enters another.
+	backend  *backend
 	snapshot *snapshot
+	// countedCluster is the workload cluster, once the caller is known to have a tenant there.
+	countedCluster string
 	// epoch tells whether access has changed since the request arrived.
 	epoch uint64
 
@@ -51,7 +55,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *requestState) serve() error {
 	p, req, record, w := s.proxy, &s.request, &s.record, &s.response
 
-	err := req.parse(s.snapshot.PathPrefix)
+	err := req.parse(s.snapshot.PathPrefix, s.snapshot.Clusters.Connect != nil)
 	record.describe(req)
 	if err != nil {
 		s.snapshot.nameCaller(req, record)
@@ -140,7 +144,7 @@ func (s *requestState) serve() error {
 
 func (p *Proxy) begin(w http.ResponseWriter, r *http.Request) *requestState {
 	// The epoch is read first, so that no change falls between the two unseen.
-	s := &requestState{proxy: p, ctx: r.Context(), epoch: p.streams.epoch.Load()}
+	s := &requestState{proxy: p, backend: p.backend, ctx: r.Context(), epoch: p.streams.epoch.Load()}
 	s.snapshot = p.publisher.snapshot()
 	s.request.in = r
 	s.account = account{shared: &p.resources, request: &s.request, client: w, connection: share.ConnectionOf(s.ctx)}
@@ -175,9 +179,14 @@ func (s *requestState) decide(now time.Time) error {
 	if !s.snapshot.complete {
 		return errStarting()
 	}
+	if s.request.cluster != "" {
+		if err := s.enterCluster(now); err != nil {
+			return err
+		}
+	}
 	s.sender = sender{
-		backend: s.proxy.backend, request: &s.request, caller: s.caller.Identity,
-		auditID: s.record.ID, addresses: s.record.Addresses, pathPrefix: s.snapshot.PathPrefix,
+		backend: s.backend, request: &s.request, caller: s.caller.Identity,
+		auditID: s.record.ID, addresses: s.record.Addresses, pathPrefix: s.snapshot.PathPrefix, hasClusters: s.snapshot.Clusters.Connect != nil,
 	}
 	decider, req := s.decider(), &s.request.Request
 	var err error
@@ -234,7 +243,7 @@ func (s *requestState) startOver(now time.Time) error {
 
 func (s *requestState) openStream() {
 	s.stream = &stream{
-		proxy: s.proxy, request: &s.request, caller: s.caller, decision: &s.decision,
+		proxy: s.proxy, backend: s.backend, request: &s.request, caller: s.caller, decision: &s.decision,
 		sender: &s.sender, client: s.response.ResponseWriter, approvals: s.record.approvals,
 	}
 	s.ctx = s.stream.open(s.ctx, s.snapshot, s.epoch)
@@ -267,7 +276,8 @@ func (s *requestState) finish(panicked bool) {
 	}
 	s.account.release()
 	s.record.finish(panicked)
-	s.proxy.metrics.finished(&s.record.Record)
+	s.proxy.metrics.finished(&s.record.Record, s.countedCluster)
+	s.leaveCluster()
 	if s.stream != nil {
 		s.proxy.streams.remove(s.stream) // last, so that Drain returns with every record queued
 	}

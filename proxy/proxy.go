@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -79,13 +80,19 @@ type Settings struct {
 	ContinueKey []byte
 	// Recordings is for the members that the policy records.
 	Recordings Recordings
+	// Clusters are served under /clusters/NAME.
+	Clusters Clusters
 }
 
 // Proxy is the pipeline. It answers 503 until Configure has been called and
 // Run has read the cluster's ClusterRoles.
 type Proxy struct {
-	backend     *backend
-	publisher   *publisher
+	// backend is the management cluster's. Its publisher's snapshots also
+	// serve for all that belongs to no cluster.
+	backend   *backend
+	publisher *publisher
+	fleet     *fleet
+
 	routes      http.Handler
 	logger      *slog.Logger
 	refusalLog  refusalLog
@@ -119,11 +126,12 @@ func New(options Options) (*Proxy, error) {
 		streams:     newStreamSet(),
 	}
 	var err error
-	p.backend, err = newBackend(options.Transport, options.State, logger, p.endOutdatedWatches)
+	p.backend, err = p.newManagementBackend(options.Transport, options.State)
 	if err != nil {
 		return nil, err
 	}
-	p.publisher, p.resources.feeds = newPublisher(p.backend.cluster, p.backend.merger.Book), p.backend.merger.Feeds
+	p.publisher, p.fleet = p.backend.publisher, newFleet(p, options.State)
+	p.resources.backends = func() []*backend { return append(p.fleet.list(), p.backend) }
 	p.metrics, err = newMetrics(options.Metrics, p.audit, &p.resources)
 	if err != nil {
 		return nil, fmt.Errorf("register the proxy's metrics: %w", err)
@@ -150,8 +158,12 @@ func (p *Proxy) Configure(settings Settings) {
 	if settings.Policy == nil {
 		settings.Policy = &authz.Policy{}
 	}
+	settings.Clusters.IdleTimeout = cmp.Or(settings.Clusters.IdleTimeout, defaults.ClusterIdleTimeout)
+	// The fleet comes first, since a request reaches it by way of the other snapshot.
+	p.fleet.configure(settings)
 	p.publisher.configure(settings)
-	p.metrics.forget(p.resources.tenants.keepOnly(settings.Policy.Tenants()))
+	p.metrics.forget(p.resources.tenants.keepOnly(settings.Policy.Everywhere().Tenants()))
+	p.metrics.keepClusters(settings.Policy.Clusters())
 	p.Recheck()
 }
 
@@ -162,10 +174,11 @@ func (p *Proxy) Recheck() {
 	p.streams.credentialsChanged()
 }
 
-// endOutdatedWatches returns once no watch is served by an earlier policy.
-func (p *Proxy) endOutdatedWatches() {
-	p.publisher.awaitPublished()
-	for _, s := range p.affectedStreams() {
+// endOutdatedWatches returns once no watch of a backend's is served by an earlier policy.
+func (p *Proxy) endOutdatedWatches(b *backend) {
+	b.publisher.awaitPublished()
+	own := slices.DeleteFunc(p.streams.list(), func(s *stream) bool { return s.backend != b })
+	for _, s := range affected(own) {
 		if s.request.isWatch() {
 			s.checkGrant()
 		}
@@ -174,7 +187,7 @@ func (p *Proxy) endOutdatedWatches() {
 
 // hasUnknownReplicas reports whether other processes share the key, but no state that would show them.
 func (p *Proxy) hasUnknownReplicas(settings *Settings) bool {
-	return !p.hasState && !bytes.Equal(settings.ContinueKey, p.continueKey)
+	return !p.hasState && !bytes.HasPrefix(settings.ContinueKey, p.continueKey)
 }
 
 // Ready reports whether requests can be judged. Once true it stays true.
@@ -186,8 +199,8 @@ func (p *Proxy) Ready() bool { return p.publisher.snapshot().complete }
 func (p *Proxy) Run(ctx context.Context) error {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
-	tasks.Go(func() { p.publisher.run(ctx, p.logger, p.streams.grantsChanged) })
-	tasks.Go(func() { p.backend.run(ctx) })
+	tasks.Go(func() { p.backend.run(ctx, p.streams.grantsChanged) })
+	tasks.Go(func() { p.fleet.run(ctx) })
 	// Credentials have a loop of their own, as verifying one may wait on the network.
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.grants, p.affectedStreams, (*stream).checkGrant) })
 	tasks.Go(func() { p.streams.sweep(ctx, p.streams.credentials, p.streams.list, (*stream).checkCredential) })

@@ -39,11 +39,15 @@ type publisher struct {
 	// needsNamespaces is closed by the first policy that does.
 	needsNamespaces chan struct{}
 	needNamespaces  func()
+	// completed is closed by the first snapshot that is complete.
+	completed chan struct{}
+	complete  func()
 }
 
 // newPublisher starts with a snapshot that admits nobody.
 func newPublisher(cluster *cluster.Cluster, book *barrier.Book) *publisher {
-	p := &publisher{cluster: cluster, book: book, needsNamespaces: make(chan struct{})}
+	p := &publisher{cluster: cluster, book: book, needsNamespaces: make(chan struct{}), completed: make(chan struct{})}
+	p.complete = sync.OnceFunc(func() { close(p.completed) })
 	p.needNamespaces = sync.OnceFunc(func() { close(p.needsNamespaces) })
 	p.current.Store(&snapshot{Settings: Settings{Authenticator: authn.Chain{}, BodyTimeout: defaults.BodyTimeout}})
 	return p
@@ -99,6 +103,9 @@ func (p *publisher) publish(next *snapshot) {
 		p.book.SetViews(next.Policy.Views)
 	}
 	p.current.Store(next)
+	if next.complete {
+		p.complete()
+	}
 }
 
 // awaitPublished returns once a snapshot that is being published is in force.

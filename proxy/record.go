@@ -48,6 +48,9 @@ type recorder struct {
 // describe records what is asked for, as far as it could be parsed.
 func (r *recorder) describe(req *request) {
 	r.URI = req.recordedURI
+	if req.cluster != "" {
+		r.Annotate("gatehouse.dev/cluster", req.cluster)
+	}
 	if !req.isResource {
 		r.Verb = strings.ToLower(req.in.Method)
 		return

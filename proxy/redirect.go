@@ -4,12 +4,37 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
+
+	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
-// keepRedirectLocal reports whether the redirect stays on Gatehouse, and gives
-// it Gatehouse's address and public path prefix in place of the apiserver's.
+// keepRedirectLocal reports whether the redirect stays on Gatehouse and in the
+// request's cluster, and gives it the public address of that in place of the apiserver's.
 func (s *sender) keepRedirectLocal(response *http.Response) bool {
+	return s.rewriteRedirect(response) && (!s.hasClusters || s.staysInCluster(response.Header.Get("Location")))
+}
+
+// staysInCluster resolves a location as the client will, which repeats its request there with its token.
+func (s *sender) staysInCluster(location string) bool {
+	prefix := s.request.publicPrefix(s.pathPrefix)
+	target, err := (&url.URL{Path: prefix + s.request.url.Path, RawPath: prefix + s.request.url.EscapedPath()}).Parse(location)
+	if err != nil {
+		return false
+	}
+	// Escaped dots and slashes are left by the client, and a gateway may then resolve them.
+	cleaned := path.Clean(target.Path) + "/"
+	if s.request.cluster == "" {
+		return !strings.HasPrefix(cleaned, s.pathPrefix+protocol.ClustersPrefix) && !strings.HasPrefix(cleaned, protocol.ClustersPrefix)
+	}
+	rest, inCluster := strings.CutPrefix(cleaned, prefix)
+	isOwnRoute := strings.HasPrefix(rest, protocol.Prefix) || rest == protocol.WellKnownPath+"/"
+	return inCluster && strings.HasPrefix(rest, "/") && !isOwnRoute && strings.HasPrefix(target.EscapedPath()+"/", prefix+"/")
+}
+
+func (s *sender) rewriteRedirect(response *http.Response) bool {
+	prefix := s.request.publicPrefix(s.pathPrefix)
 	location := response.Header.Get("Location")
 	target, err := url.Parse(location)
 	if err != nil || len(response.Header["Location"]) > 1 || target.User != nil || strings.Contains(location, `\`) {
@@ -19,7 +44,7 @@ func (s *sender) keepRedirectLocal(response *http.Response) bool {
 	switch {
 	case relative:
 		if strings.HasPrefix(location, "/") {
-			response.Header.Set("Location", s.pathPrefix+location)
+			response.Header.Set("Location", prefix+location)
 		}
 		return true
 	case target.Host == "" || strings.HasPrefix(target.Path, "//"):
@@ -27,7 +52,7 @@ func (s *sender) keepRedirectLocal(response *http.Response) bool {
 	case namesApiserver(target, response):
 		// A pod builds this from the Host that the apiserver was asked for.
 		target.Scheme, target.Host, target.Path = "", "", cmp.Or(target.Path, "/")
-		response.Header.Set("Location", s.ownOrigin()+s.pathPrefix+target.String())
+		response.Header.Set("Location", s.ownOrigin()+prefix+target.String())
 		return true
 	}
 	return target.Scheme == "https" && strings.EqualFold(target.Host, s.request.in.Host)

@@ -16,7 +16,9 @@ type request struct {
 	authz.Request
 	// in is the request as it arrived.
 	in *http.Request
-	// url is what goes to the apiserver, without the public path prefix.
+	// cluster is the workload cluster that the path names, or "".
+	cluster string
+	// url is what goes to the apiserver, without the public path prefix and the cluster.
 	url url.URL
 	// recordedURI is the URL for the audit log.
 	recordedURI string

@@ -38,15 +38,16 @@ func (p *Proxy) serveWhoAmI(w *response, req *request, record *recorder, caller 
 	if err := record.limitAnswers(p.quotas.whoAmI, req.url.Path); err != nil {
 		return err
 	}
+	policy = policy.Everywhere()
 	who := protocol.WhoAmI{Source: caller.Source, User: caller.User, Groups: caller.Groups, Expires: caller.Expires, Grants: []protocol.Grant{}}
 	for _, m := range policy.Memberships(caller, record.Received) {
 		who.Grants = append(who.Grants, protocol.Grant{
-			Tenant: m.Grant.Tenant(), Profile: m.Grant.Profile(), Namespaces: m.Grant.Namespaces(), Expires: m.Expires, Approval: m.Approval,
+			Cluster: m.Grant.Cluster(), Tenant: m.Grant.Tenant(), Profile: m.Grant.Profile(), Namespaces: m.Grant.Namespaces(), Expires: m.Expires, Approval: m.Approval,
 		})
 	}
 	for _, o := range policy.OffersTo(caller, record.Received) {
 		who.OnRequest = append(who.OnRequest, protocol.Offer{
-			Tenant: o.Grant.Tenant(), Profile: o.Grant.Profile(), Namespaces: o.Grant.Namespaces(), MaxSeconds: int64(o.MaxDuration / time.Second),
+			Cluster: o.Grant.Cluster(), Tenant: o.Grant.Tenant(), Profile: o.Grant.Profile(), Namespaces: o.Grant.Namespaces(), MaxSeconds: int64(o.MaxDuration / time.Second),
 		})
 	}
 	who.Recorded = policy.Records(caller, record.Received)

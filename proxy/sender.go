@@ -27,6 +27,8 @@ type sender struct {
 	auditID    string
 	addresses  []netip.Addr
 	pathPrefix string
+	// hasClusters says that paths can name workload clusters.
+	hasClusters bool
 	// impersonated is whom a passthrough member has been allowed to impersonate.
 	impersonated atomic.Pointer[authz.Upstream]
 }
@@ -95,7 +97,7 @@ func (s *sender) roundTrip(r *http.Request) (*http.Response, error) {
 		refusal = wire.Refuse(http.StatusBadGateway, "the apiserver switched to a protocol that was not asked for")
 	case code/100 == 3 && response.Header["Location"] != nil && !s.keepRedirectLocal(response):
 		// client-go would follow it, and take the caller's token along.
-		refusal = wire.Refuse(http.StatusBadGateway, "the upstream redirected to another origin, which Gatehouse does not pass on")
+		refusal = wire.Refuse(http.StatusBadGateway, "the upstream redirected to another origin or cluster, which Gatehouse does not pass on")
 	default:
 		return response, nil
 	}

@@ -15,6 +15,7 @@ import (
 // goroutines judge it, and read only what its handler no longer changes.
 type stream struct {
 	proxy   *Proxy
+	backend *backend
 	request *request
 	caller  caller
 	// decision is the one that opened the stream.
@@ -101,7 +102,7 @@ func (s *stream) admit(option *authz.Option) {
 	s.mu.Lock()
 	s.grant, s.option = option.Grant, option
 	s.mu.Unlock()
-	d := s.decide(s.proxy.publisher.snapshot(), time.Now())
+	d := s.decide(s.backend.publisher.snapshot(), time.Now())
 	if d.Verdict == authz.Allow && !s.isCovered(d.Options) {
 		s.end(&ending{reason: "grant ended: the rule that admitted the stream has changed", code: http.StatusForbidden, remedy: runAgain})
 	}

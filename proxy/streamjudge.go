@@ -49,7 +49,7 @@ func (s *stream) isDue() bool {
 // checkGrant ends the stream unless it would be admitted now. It never blocks.
 func (s *stream) checkGrant() {
 	for {
-		current, now := s.proxy.publisher.snapshot(), time.Now()
+		current, now := s.backend.publisher.snapshot(), time.Now()
 		d := s.decide(current, now)
 		if ended := s.judge(current, &d, now); ended != nil {
 			s.end(ended)
@@ -59,7 +59,7 @@ func (s *stream) checkGrant() {
 		s.schedule(current, d.Until)
 		// Of two judgements at once, the one by the older snapshot must not
 		// have the last word on the timer.
-		if current == s.proxy.publisher.snapshot() {
+		if current == s.backend.publisher.snapshot() {
 			return
 		}
 	}
@@ -86,6 +86,8 @@ func (s *stream) judge(current *snapshot, d *authz.Decision, now time.Time) *end
 	switch {
 	case current.revoked(s.caller.Identity):
 		return credentialEnded("revoked", "ask an administrator")
+	case s.backend.dropped.Load():
+		return &ending{reason: "the cluster has been removed, or has another server or CA", code: http.StatusServiceUnavailable, remedy: runAgain}
 	case hasPassed(deadline, now):
 		return credentialEnded("credential expired", runAgain)
 	case d.Verdict != authz.Allow:

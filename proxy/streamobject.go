@@ -58,7 +58,7 @@ func (s *stream) checkObjectUntilClosed() {
 
 // checkObject judges the object as it would for a new request.
 func (s *stream) checkObject() {
-	d := s.decide(s.proxy.publisher.snapshot(), time.Now())
+	d := s.decide(s.backend.publisher.snapshot(), time.Now())
 	if d.Verdict != authz.Allow || d.Unconditional() {
 		return // checkGrant settles these
 	}

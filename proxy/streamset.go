@@ -96,20 +96,22 @@ func (set *streamSet) sweep(ctx context.Context, woken <-chan struct{}, affected
 // differently than before. It leaves out only watches, which are the many and
 // depend on no object: those that have reached no expiry, and whose caller is
 // neither revoked nor, before or after, in a tenant that has changed.
-func (p *Proxy) affectedStreams() []*stream {
-	current := p.publisher.snapshot()
+func (p *Proxy) affectedStreams() []*stream { return affected(p.streams.list()) }
+
+func affected(streams []*stream) []*stream {
 	// A stream may have opened under a policy that no sweep saw, so each is
 	// compared with the one that last judged it.
-	changesSince := map[*authz.Policy]authz.Changes{}
-	return slices.DeleteFunc(p.streams.list(), func(s *stream) bool {
-		judgedBy := s.judgedBy.Load()
-		if judgedBy == nil || !s.request.isWatch() || s.isDue() || current.revoked(s.caller.Identity) {
+	changesSince := map[[2]*authz.Policy]authz.Changes{}
+	return slices.DeleteFunc(streams, func(s *stream) bool {
+		current, judgedBy := s.backend.publisher.snapshot(), s.judgedBy.Load()
+		if judgedBy == nil || !s.request.isWatch() || s.isDue() || s.backend.dropped.Load() || current.revoked(s.caller.Identity) {
 			return false
 		}
-		changes, known := changesSince[judgedBy]
+		pair := [2]*authz.Policy{judgedBy, current.Policy}
+		changes, known := changesSince[pair]
 		if !known {
 			changes = current.Policy.ChangesSince(judgedBy)
-			changesSince[judgedBy] = changes
+			changesSince[pair] = changes
 		}
 		if changes.Affect(s.caller.Identity) {
 			return false

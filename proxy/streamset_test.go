@@ -95,7 +95,7 @@ func TestABarrierDoesNotWaitForALateTimerToEndAWatch(t *testing.T) {
 		watch := r.get("alice", watchPods)
 		r.proxy.streams.list()[0].timer.Stop()
 		advance(time.Second)
-		r.proxy.endOutdatedWatches()
+		r.proxy.endOutdatedWatches(r.proxy.backend)
 		if watch.open() {
 			r.Error("the watch outlived its membership")
 		}

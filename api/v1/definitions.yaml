@@ -82,6 +82,11 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              cluster:
+                description: The WorkloadCluster that the tenant is in. The default
+                  is the management cluster.
+                nullable: true
+                type: string
               limits:
                 description: Bound the tenant's load on each replica.
                 nullable: true
@@ -346,6 +351,8 @@ spec:
                       type: string
                   type: object
                 type: array
+              credentialExpires:
+                type: string
               members:
                 type: integer
               namespaceCount:
@@ -357,6 +364,8 @@ spec:
               observedGeneration:
                 type: integer
               selfService:
+                type: string
+              server:
                 type: string
               tenants:
                 type: integer
@@ -474,8 +483,8 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               templates:
-                description: Whole Tenants, in which ${name} and ${namespace} are
-                  filled in.
+                description: Whole Tenants and WorkloadClusters, in which ${name}
+                  and ${namespace} are filled in.
                 items:
                   nullable: true
                   properties:
@@ -484,7 +493,7 @@ spec:
                       nullable: true
                       type: string
                     kind:
-                      description: Tenant.
+                      description: Tenant or WorkloadCluster.
                       nullable: true
                       type: string
                     metadata:
@@ -506,7 +515,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     spec:
-                      description: Has the keys of a Tenant's.
+                      description: Has the keys of that kind's.
                       nullable: true
                       properties:
                         baseline:
@@ -536,6 +545,11 @@ spec:
                               x-kubernetes-preserve-unknown-fields: true
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        cluster:
+                          description: The WorkloadCluster that the tenant is in.
+                            The default is the management cluster.
+                          nullable: true
+                          type: string
                         limits:
                           description: Bound the tenant's load on each replica.
                           nullable: true
@@ -816,6 +830,8 @@ spec:
                       type: string
                   type: object
                 type: array
+              credentialExpires:
+                type: string
               members:
                 type: integer
               namespaceCount:
@@ -827,6 +843,8 @@ spec:
               observedGeneration:
                 type: integer
               selfService:
+                type: string
+              server:
                 type: string
               tenants:
                 type: integer
@@ -1032,6 +1050,8 @@ spec:
                       type: string
                   type: object
                 type: array
+              credentialExpires:
+                type: string
               members:
                 type: integer
               namespaceCount:
@@ -1043,6 +1063,8 @@ spec:
               observedGeneration:
                 type: integer
               selfService:
+                type: string
+              server:
                 type: string
               tenants:
                 type: integer
@@ -1231,6 +1253,8 @@ spec:
                       type: string
                   type: object
                 type: array
+              credentialExpires:
+                type: string
               members:
                 type: integer
               namespaceCount:
@@ -1242,6 +1266,140 @@ spec:
               observedGeneration:
                 type: integer
               selfService:
+                type: string
+              server:
+                type: string
+              tenants:
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-preserve-unknown-fields: true
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: gatehouse
+  name: workloadclusters.gatehouse.dev
+spec:
+  conversion:
+    strategy: None
+  group: gatehouse.dev
+  names:
+    categories:
+    - gatehouse
+    kind: WorkloadCluster
+    listKind: WorkloadClusterList
+    plural: workloadclusters
+    singular: workloadcluster
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.server
+      name: Server
+      type: string
+    - jsonPath: .status.credentialExpires
+      name: Credential until
+      type: string
+    - jsonPath: .status.tenants
+      name: Tenants
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 63
+                type: string
+            type: object
+          spec:
+            nullable: true
+            properties:
+              adminSecret:
+                description: Holds an administrator's kubeconfig, with which `gatehouse
+                  controller` installs the RBAC there and gets Gatehouse its credential.
+                nullable: true
+                properties:
+                  key:
+                    description: Where the kubeconfig is in its data. The default
+                      is value, as Cluster API has it.
+                    nullable: true
+                    type: string
+                  name:
+                    description: The Secret's.
+                    nullable: true
+                    type: string
+                  namespace:
+                    description: The Secret's.
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              kubeconfig:
+                description: The file with Gatehouse's own credential there, which
+                  `gatehouse cluster add` writes. A resource or a template cannot
+                  have it.
+                nullable: true
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What `gatehouse controller` says of the resource.
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              credentialExpires:
+                type: string
+              members:
+                type: integer
+              namespaceCount:
+                type: string
+              namespaces:
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                type: integer
+              selfService:
+                type: string
+              server:
                 type: string
               tenants:
                 type: integer

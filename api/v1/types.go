@@ -1,8 +1,8 @@
 // Package v1 describes the custom resources of gatehouse.dev/v1.
 //
 // A resource is the same document as in a file, with a status. Package authz
-// has Tenant, Profile and Guard; this one adds TenantSet, the status and the
-// CustomResourceDefinitions.
+// has Tenant, Profile and Guard; this one adds TenantSet, WorkloadCluster, the
+// status and the CustomResourceDefinitions.
 //
 // The definitions check types, and keep unknown keys and nulls. The apiserver
 // would drop those in silence, and a misspelt expires would then grant for
@@ -22,7 +22,7 @@ import (
 //go:embed definitions.yaml
 var Definitions string
 
-// TenantSet makes Tenants for each of some values, or for each object of a kind.
+// TenantSet makes Tenants and WorkloadClusters for each of some values, or for each object of a kind.
 type TenantSet struct {
 	Position authz.Position `json:"-" yaml:"-"`
 	Origin   authz.Origin   `json:"-" yaml:"-"`
@@ -35,7 +35,7 @@ type TenantSetSpec struct {
 	Position authz.Position `json:"-" yaml:"-"`
 	// ForEach says what the templates are filled in for.
 	ForEach ForEach `yaml:"forEach"`
-	// Templates are whole Tenants, in which ${name} and ${namespace} are filled in.
+	// Templates are whole Tenants and WorkloadClusters, in which ${name} and ${namespace} are filled in.
 	Templates []Template `yaml:"templates"`
 }
 
@@ -57,12 +57,14 @@ type Template struct {
 	Position authz.Position `json:"-" yaml:"-"`
 	// APIVersion is gatehouse.dev/v1.
 	APIVersion string `yaml:"apiVersion"`
-	// Kind is Tenant.
+	// Kind is Tenant or WorkloadCluster.
 	Kind string `yaml:"kind"`
 	// Metadata has the name, which must differ for each value or object.
 	Metadata authz.Metadata `yaml:"metadata"`
-	// Spec has the keys of a Tenant's.
+	// Spec has the keys of that kind's.
 	Spec authz.TenantSpec `yaml:"spec"`
+	// ClusterSpec takes the place of Spec in a WorkloadCluster.
+	ClusterSpec WorkloadClusterSpec `specOf:"WorkloadCluster" yaml:"-"`
 }
 
 // ConditionReady is true while a resource is in force as written, and all that it needs is installed.
@@ -78,7 +80,10 @@ type Status struct {
 	NamespaceCount string   `json:"namespaceCount,omitempty"`
 	// SelfService is how many namespaces a Tenant's members have made, and may make, as in 3/20.
 	SelfService string `json:"selfService,omitempty"`
-	// Members counts a Tenant's, and Tenants those that a TenantSet has made.
+	// Members counts a Tenant's, and Tenants those that a TenantSet has made or a WorkloadCluster has.
 	Members int `json:"members,omitempty"`
 	Tenants int `json:"tenants,omitempty"`
+	// Server is a WorkloadCluster's, and CredentialExpires the end of Gatehouse's credential there, in RFC 3339.
+	Server            string `json:"server,omitempty"`
+	CredentialExpires string `json:"credentialExpires,omitempty"`
 }

@@ -86,6 +86,9 @@ func columns(kind string) []object {
 			column("Members", "integer", ".status.members"))
 	case "TenantSet":
 		list = append(list, column("Kind", "string", ".spec.forEach.kind"), column("Tenants", "integer", ".status.tenants"))
+	case "WorkloadCluster":
+		list = append(list, column("Server", "string", ".status.server"), column("Credential until", "string", ".status.credentialExpires"),
+			column("Tenants", "integer", ".status.tenants"))
 	default:
 		list = append(list, column("Description", "string", ".spec.description"))
 	}

@@ -58,6 +58,8 @@ type GatewaySpec struct {
 	WarnGuards []string `yaml:"warnGuards"`
 	// Policy says where else tenants come from.
 	Policy Policy `yaml:"policy"`
+	// WorkloadClusters is what holds for every WorkloadCluster.
+	WorkloadClusters WorkloadClusters `yaml:"workloadClusters"`
 	// Credentials sets the lifetimes of what Gatehouse issues.
 	Credentials Credentials `yaml:"credentials"`
 	// StreamGrace is how long an exec, attach, log or port-forward outlives
@@ -75,8 +77,8 @@ type GatewaySpec struct {
 // Policy says where tenants come from besides the files, and what they cannot reach.
 type Policy struct {
 	Position document.Position `yaml:"-"`
-	// FromCluster also takes Tenants, TenantSets, Profiles and Guards from the
-	// cluster's custom resources. Their RBAC comes from `gatehouse controller`.
+	// FromCluster also takes Tenants, TenantSets, Profiles, Guards and
+	// WorkloadClusters from the cluster's custom resources. Their RBAC comes from `gatehouse controller`.
 	FromCluster bool `yaml:"fromCluster"`
 	// ReservedNamespaces are closed to selectors, prefixes and sets, as default,
 	// Gatehouse's own and those that start with kube- always are.

@@ -11,6 +11,7 @@ import (
 	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/workload"
 )
 
 // BuiltinSource is the source of the tokens and certificates that Gatehouse issues.
@@ -23,6 +24,8 @@ type Config struct {
 	// that Sets make for their values.
 	Documents authz.Documents
 	Sets      []v1.TenantSet
+	// Clusters include those that Sets make for their values.
+	Clusters []v1.WorkloadCluster
 	// Policy is that of the files alone.
 	Policy *authz.Policy
 
@@ -54,6 +57,7 @@ func (f Files) Load() (*Config, error) {
 	if len(gateways) > 0 {
 		c.Gateway = gateways[0]
 		meaning = append(c.Gateway.complete(), c.fillSets()...)
+		meaning = append(meaning, c.checkClusters()...)
 		for i := range c.Documents.Tenants {
 			meaning = append(meaning, c.Gateway.Spec.CheckSources(&c.Documents.Tenants[i])...)
 		}
@@ -66,6 +70,7 @@ func (f Files) Load() (*Config, error) {
 
 	// Even with a kubeconfig of its own, the namespace may be in this cluster.
 	c.Documents.StateNamespace = c.Gateway.Spec.State.Namespace
+	c.Documents.CredentialNamespace = c.Gateway.Spec.WorkloadClusters.CredentialNamespace
 	c.Documents.UpstreamUser = c.Gateway.Spec.RBAC.upstreamUser()
 	c.Documents.WarnGuards = c.Gateway.Spec.WarnGuards
 	c.Documents.OptionalGuards = c.Gateway.Spec.Guards
@@ -106,9 +111,11 @@ func (c *Config) decode(files []File) (gateways []Gateway, reading document.Prob
 				c.Documents.Profiles = decodeOnto(c.Documents.Profiles, doc, &reading)
 			case "Guard":
 				c.Documents.Guards = decodeOnto(c.Documents.Guards, doc, &reading)
+			case workload.Kind:
+				c.Clusters = decodeOnto(c.Clusters, doc, &reading)
 			default:
 				reading.Addf(doc.Position.At("kind"), "unknown kind %q; %s", doc.Kind,
-					document.Suggest(doc.Kind, []string{"Gateway", "Tenant", "TenantSet", "Profile", "Guard"}))
+					document.Suggest(doc.Kind, []string{"Gateway", "Tenant", "TenantSet", "Profile", "Guard", workload.Kind}))
 			}
 		}
 	}

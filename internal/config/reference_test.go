@@ -22,7 +22,7 @@ import (
 )
 
 func kinds() []reflect.Type {
-	return []reflect.Type{reflect.TypeFor[config.Gateway](), reflect.TypeFor[authz.Tenant](), reflect.TypeFor[v1.TenantSet](), reflect.TypeFor[authz.Profile](), reflect.TypeFor[authz.Guard]()}
+	return []reflect.Type{reflect.TypeFor[config.Gateway](), reflect.TypeFor[authz.Tenant](), reflect.TypeFor[v1.TenantSet](), reflect.TypeFor[authz.Profile](), reflect.TypeFor[authz.Guard](), reflect.TypeFor[v1.WorkloadCluster]()}
 }
 
 // comments holds the comments of struct fields, by PACKAGE.TYPE.FIELD.
@@ -103,6 +103,9 @@ func (c comments) schema(t reflect.Type) object {
 				property["description"] = description
 			}
 			properties[key] = property
+		}
+		if document.SpecOf(field) != "" {
+			properties["spec"] = object{"anyOf": []any{properties["spec"], c.schema(field.Type)}}
 		}
 	}
 	return object{"type": "object", "properties": properties, "additionalProperties": false}

@@ -5,7 +5,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/tenantset"
 )
 
-// fillSets adds the Tenants that the sets make for their values.
+// fillSets adds the documents that the sets make for their values.
 func (c *Config) fillSets() (problems document.Problems) {
 	var names tenantset.Names
 	seen := map[string]document.Position{}
@@ -24,7 +24,8 @@ func (c *Config) fillSets() (problems document.Problems) {
 		}
 		problems = append(problems, found...)
 		if len(found) == 0 {
-			c.Documents.Tenants = append(c.Documents.Tenants, tenantset.Values(set)...)
+			made := tenantset.Values(set)
+			c.Documents.Tenants, c.Clusters = append(c.Documents.Tenants, made.Tenants...), append(c.Clusters, made.Clusters...)
 		}
 	}
 	return problems

@@ -48,6 +48,7 @@ func (g *Gateway) complete() document.Problems {
 		c.Addf(s.RBAC.Position.At("concurrencyShares"), "concurrencyShares would leave the cluster's own controllers no seats; use at most %d", maxConcurrencyShares)
 	}
 	c.state(&s.State)
+	c.workloadClusters(s)
 	for _, name := range s.Policy.ReservedNamespaces {
 		if len(validation.IsDNS1123Label(name)) > 0 {
 			c.Addf(s.Policy.Position.At("reservedNamespaces"), "%q is not a namespace's name; write each one in full", name)

@@ -3,6 +3,7 @@ package document
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -109,10 +110,14 @@ func (d *decoder) object(node *yaml.Node, out reflect.Value, path string) {
 
 func (d *decoder) structure(node *yaml.Node, out reflect.Value, path string) {
 	at := d.position(node)
-	for _, e := range d.entries(node, 0) {
+	entries := d.entries(node, 0)
+	for _, e := range entries {
 		key := e.key.Value
 		at.keys = append(at.keys, keyLine{key, e.key.Line})
 		field, ok := fieldFor(out, key)
+		if key == "spec" && ok {
+			field = specFor(out, entries, field)
+		}
 		if !ok {
 			d.unknownKey(e.key, out.Type(), path)
 			continue
@@ -258,6 +263,20 @@ func fieldFor(out reflect.Value, key string) (reflect.Value, bool) {
 		}
 	}
 	return reflect.Value{}, false
+}
+
+// SpecOf returns the kind for which a field takes the key spec, in a mapping
+// that can be a document of several kinds, or "".
+func SpecOf(field reflect.StructField) string { return field.Tag.Get("specOf") }
+
+func specFor(out reflect.Value, entries []entry, usual reflect.Value) reflect.Value {
+	for field, value := range out.Fields() {
+		isKind := func(e entry) bool { return e.key.Value == "kind" && resolve(e.value).Value == SpecOf(field) }
+		if SpecOf(field) != "" && slices.ContainsFunc(entries, isKind) {
+			return value
+		}
+	}
+	return usual
 }
 
 func resolve(node *yaml.Node) *yaml.Node {

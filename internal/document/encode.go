@@ -30,7 +30,11 @@ func encode(v reflect.Value) (text json.RawMessage, err error) {
 		return json.Marshal(v.Interface())
 	}
 	for field, value := range v.Fields() {
-		if key := Key(field); key != "" && !value.IsZero() {
+		key := Key(field)
+		if SpecOf(field) != "" {
+			key = "spec"
+		}
+		if key != "" && !value.IsZero() {
 			members[key], err = encode(value)
 		}
 		if err != nil {

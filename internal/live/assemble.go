@@ -24,6 +24,9 @@ type Assembler struct {
 	profiles  recent.Map[meaning, *authz.Profile]
 	guards    recent.Map[meaning, *authz.Guard]
 	sets      recent.Map[meaning, *decodedSet]
+	clusters  recent.Map[meaning, *v1.WorkloadCluster]
+	// refused has the stand-in for each made tenant whose cluster is not its own.
+	refused recent.Map[*authz.Tenant, *authz.Tenant]
 
 	compiled authz.Resources
 	policy   *authz.Policy
@@ -47,6 +50,8 @@ type Assembly struct {
 	SetUIDs []string
 	// Tenants are the documents that come from resources, and are in force.
 	Tenants []*authz.Tenant
+	// Clusters are those of the files and of the resources.
+	Clusters Clusters
 }
 
 // Outcome is what became of one resource.
@@ -59,6 +64,8 @@ type Outcome struct {
 
 	// origins are those of its documents.
 	origins []*authz.Origin
+	// clusters are those that a set makes for its values.
+	clusters []*v1.WorkloadCluster
 }
 
 // Problems returns those of all resources.
@@ -105,6 +112,7 @@ func (a *Assembler) Assemble(objects []*Object) *Assembly {
 // and both before what sets make for objects, which tenants may have named.
 func (a *Assembler) documents(result *Assembly) (docs authz.Resources) {
 	sets, forValues := a.takeSets(result)
+	a.takeClusters(result, sets)
 	var forObjects []*authz.Tenant
 	for i := range result.Outcomes {
 		o := &result.Outcomes[i]
@@ -125,6 +133,7 @@ func (a *Assembler) documents(result *Assembly) (docs authz.Resources) {
 			key := o.meaning
 			key.set = sets[o.MadeBy]
 			tenant := a.tenants.Get(key, func() *authz.Tenant { return a.withSources(o.madeTenant(key.set)) })
+			tenant = a.withOwnCluster(tenant, result.Clusters)
 			forObjects, o.origins = append(forObjects, tenant), []*authz.Origin{&tenant.Origin}
 		}
 	}
@@ -134,10 +143,11 @@ func (a *Assembler) documents(result *Assembly) (docs authz.Resources) {
 
 var errDeleting = errors.New("it is being deleted")
 
-// decodedSet is a set, with the Tenants for its values.
+// decodedSet is a set, with the documents for its values.
 type decodedSet struct {
 	v1.TenantSet
-	tenants []*authz.Tenant
+	tenants  []*authz.Tenant
+	clusters []*v1.WorkloadCluster
 }
 
 // takeSets returns the sets that read objects by name, and the Tenants of those that have values.
@@ -172,7 +182,7 @@ func (a *Assembler) takeSets(result *Assembly) (byName map[string]*v1.TenantSet,
 		case taken && tenantset.ByObjects(&set.TenantSet):
 			o.Problem = fmt.Errorf("%w: %s wins", authz.ErrNameTaken, inFile)
 		default:
-			o.Problem = take(&set.TenantSet)
+			o.Problem, o.clusters = take(&set.TenantSet), set.clusters
 			result.SetUIDs = append(result.SetUIDs, set.Origin.UID)
 			// The file's Tenants win one by one, so that each can pass to this set's.
 			for _, tenant := range set.tenants {
@@ -189,8 +199,12 @@ func (a *Assembler) decodeSet(r *Resource) *decodedSet {
 	set.Origin, set.Position, set.Metadata.Name = origin, at, r.Name
 	set.Origin.Err = cmp.Or(set.Origin.Err, tenantset.Check(&set.TenantSet).Err())
 	if set.Origin.Err == nil {
-		for _, tenant := range tenantset.Values(&set.TenantSet) {
+		made := tenantset.Values(&set.TenantSet)
+		for _, tenant := range made.Tenants {
 			set.tenants = append(set.tenants, a.withSources(&tenant))
+		}
+		for _, cluster := range made.Clusters {
+			set.clusters = append(set.clusters, a.checked(&cluster))
 		}
 	}
 	return set
@@ -218,17 +232,25 @@ func (r *Resource) tenant() *authz.Tenant {
 
 // madeTenant fills in the set, which is nil if it is gone or broken, for the resource's object.
 func (r *Resource) madeTenant(set *v1.TenantSet) *authz.Tenant {
-	tenant := &authz.Tenant{Metadata: authz.Metadata{Name: r.Name}}
-	tenant.Origin = authz.Origin{Set: r.MadeBy, Err: fmt.Errorf("its set %q is gone or broken, or no longer makes it", r.MadeBy)}
+	tenant := &authz.Tenant{Metadata: authz.Metadata{Name: r.Name}, Origin: r.unmade()}
 	if set != nil {
 		made, problems := tenantset.Fill(set, r.meaning.source)
 		tenant.Origin.Err = cmp.Or(problems.Err(), tenant.Origin.Err)
-		if i := slices.IndexFunc(made, func(t authz.Tenant) bool { return t.Metadata.Name == r.Name }); i >= 0 {
-			tenant = &made[i]
+		if i := slices.IndexFunc(made.Tenants, func(t authz.Tenant) bool { return t.Metadata.Name == r.Name }); i >= 0 {
+			tenant = &made.Tenants[i]
 		}
 	}
-	tenant.Origin.UID, tenant.Origin.Object, tenant.Origin.Ending = r.meaning.uid, r.meaning.source.String(), r.meaning.ending
+	r.markMade(&tenant.Origin)
 	return tenant
+}
+
+// unmade is the origin of a made resource until its set is found to make it.
+func (r *Resource) unmade() authz.Origin {
+	return authz.Origin{Set: r.MadeBy, Err: fmt.Errorf("its set %q is gone or broken, or no longer makes it", r.MadeBy)}
+}
+
+func (r *Resource) markMade(origin *authz.Origin) {
+	origin.UID, origin.Object, origin.Ending = r.meaning.uid, r.meaning.source.String(), r.meaning.ending
 }
 
 func (a *Assembler) forgetUnused() {
@@ -237,4 +259,6 @@ func (a *Assembler) forgetUnused() {
 	a.profiles.Turn()
 	a.guards.Turn()
 	a.sets.Turn()
+	a.clusters.Turn()
+	a.refused.Turn()
 }

@@ -13,9 +13,10 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/tenantset"
+	"gatehouse.dev/gatehouse/internal/workload"
 )
 
-// These mark a Tenant that the controller made for an object.
+// These mark a Tenant or a WorkloadCluster that the controller made for an object.
 const (
 	// SetLabel names its set.
 	SetLabel = "gatehouse.dev/set"
@@ -30,7 +31,7 @@ type Resource struct {
 	Object     *Object
 	Kind, Name string
 	Status     v1.Status
-	// MadeBy is the set of a Tenant that the controller made.
+	// MadeBy is the set of a resource that the controller made.
 	MadeBy string
 
 	created time.Time
@@ -60,7 +61,7 @@ func newResource(o *Object) *Resource {
 	}
 	r.ready = meta.IsStatusConditionTrue(r.Status.Conditions, v1.ConditionReady)
 	annotations := o.GetAnnotations()
-	if source := annotations[SourceAnnotation]; source != "" && r.Kind == "Tenant" {
+	if source := annotations[SourceAnnotation]; source != "" && (r.Kind == "Tenant" || r.Kind == workload.Kind) {
 		r.MadeBy = o.GetLabels()[SetLabel]
 		r.meaning.name, r.meaning.source, r.meaning.ending = r.Name, tenantset.ParseSource(source), annotations[EndingAnnotation] != ""
 	}

@@ -15,13 +15,14 @@ import (
 	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/internal/workload"
 )
 
 // Object is a resource as the apiserver has it. Nobody changes one.
 type Object = unstructured.Unstructured
 
 // Kinds are those of the resources.
-func Kinds() []string { return []string{"Guard", "Profile", "TenantSet", "Tenant"} }
+func Kinds() []string { return []string{"Guard", "Profile", "TenantSet", workload.Kind, "Tenant"} }
 
 // Path is the collection of a kind.
 func Path(kind string) string {
@@ -88,7 +89,7 @@ func Follow(ctx context.Context, client *kube.Client, changed func(objects []*Ob
 // Current reads the cluster once, for a command. Its policy also has the
 // namespaces that the tenants select or have made.
 func Current(ctx context.Context, client *kube.Client, cfg *config.Config) (*Assembly, error) {
-	assembly := &Assembly{Policy: cfg.Policy}
+	assembly := &Assembly{Policy: cfg.Policy, Clusters: FileClusters(cfg)}
 	if cfg.Gateway.Spec.Policy.FromCluster {
 		objects, err := Read(ctx, client)
 		if err != nil {

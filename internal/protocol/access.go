@@ -69,6 +69,8 @@ type AccessList struct {
 
 // Offer is a grant that a caller can ask for.
 type Offer struct {
+	// Cluster is empty for the management cluster.
+	Cluster    string   `json:"cluster,omitempty"`
 	Tenant     string   `json:"tenant"`
 	Profile    string   `json:"profile,omitempty"`
 	Namespaces []string `json:"namespaces"`

@@ -9,6 +9,8 @@ import "time"
 const (
 	// Prefix starts every route but WellKnownPath.
 	Prefix = "/gatehouse/v1/"
+	// ClustersPrefix, followed by a name, starts the paths of a workload cluster.
+	ClustersPrefix = "/clusters/"
 	// WellKnownPath answers GET, without a credential, with a WellKnown.
 	WellKnownPath = "/.well-known/gatehouse"
 	// TokenPath is an OAuth 2.0 token endpoint for grant_type=client_credentials.
@@ -98,6 +100,8 @@ type WhoAmI struct {
 
 // Grant is a caller's membership of one tenant.
 type Grant struct {
+	// Cluster is empty for the management cluster.
+	Cluster    string    `json:"cluster,omitempty"`
 	Tenant     string    `json:"tenant"`
 	Profile    string    `json:"profile,omitempty"`
 	Namespaces []string  `json:"namespaces"`

@@ -57,7 +57,7 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 	if spec.Policy.FromCluster {
 		assembler = live.NewAssembler(cfg, docs)
 	}
-	s.putInForce(spec, policy, assembler, set)
+	s.putInForce(spec, inForce{policy, live.FileClusters(cfg)}, assembler, set)
 	setFlag(s.metrics.restartRequired, len(pending) > 0)
 	if len(pending) > 0 {
 		s.Logger.Warn("some changed keys take effect only after a restart; the rest of the configuration is in force", "keys", pending)
@@ -81,13 +81,13 @@ func filesInForce(cfg *config.Config, spec config.GatewaySpec) (authz.Documents,
 	return docs, policy, err
 }
 
-func (s *server) putInForce(spec config.GatewaySpec, policy *authz.Policy, assembler *live.Assembler, set *sources.Set) {
+func (s *server) putInForce(spec config.GatewaySpec, files inForce, assembler *live.Assembler, set *sources.Set) {
 	s.policies.mu.Lock()
 	defer s.policies.mu.Unlock()
-	s.policies.files, s.policies.assembler = policy, assembler
+	s.policies.files, s.policies.assembler = files, assembler
 	next := &snapshot{
 		spec:            spec,
-		policy:          policy,
+		policy:          files.policy,
 		clientCerts:     usesClientCerts(spec),
 		connectionRules: connectionRules{spec.Limits.Connections, spec.ProxyProtocol, spec.TrustedPrefixes(), spec.Limits.HeaderTimeout},
 	}
@@ -129,5 +129,5 @@ func usesClientCerts(spec config.GatewaySpec) bool {
 // wantsClientCerts reports whether any caller could be admitted by a certificate.
 func (s *server) wantsClientCerts() bool {
 	policy := s.policies.inForce.Load()
-	return s.current.Load().clientCerts || policy == nil || policy.HasSource(config.BuiltinSource)
+	return s.current.Load().clientCerts || policy == nil || policy.Everywhere().HasSource(config.BuiltinSource)
 }

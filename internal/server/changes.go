@@ -12,11 +12,13 @@ import (
 	"sync"
 	"time"
 
+	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/audit"
 	"gatehouse.dev/gatehouse/internal/live"
 	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/changes"
+	"gatehouse.dev/gatehouse/internal/workload"
 )
 
 // lastPolicyRecord describes what was last in force, so that a change that was
@@ -70,10 +72,11 @@ func newPolicyLog(log *audit.Log) *policyLog {
 func (p *policyLog) record(before, after *authz.Policy, resources []*live.Object, origin string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.latest.Tenants, p.latest.Resources = after.Tenants(), digestOfResources(resources)
+	p.latest.Tenants, p.latest.Resources = after.Everywhere().Tenants(), digestOfResources(resources)
 	if before == nil {
 		p.first.Tenants, p.first.Resources = p.latest.Tenants, p.latest.Resources
 	} else if before != after {
+		before, after = before.Everywhere(), after.Everywhere()
 		p.recordTenants(after.ChangesSince(before).Tenants(), before.Tenants(), after.Tenants(), origin)
 	}
 	select {
@@ -95,6 +98,31 @@ func (p *policyLog) recordTenants(changed, before, after []string, origin string
 			verb = "delete"
 		}
 		p.add(audit.Change{Verb: verb, Resource: "tenants", Name: name, Details: map[string]string{"origin": origin}})
+	}
+}
+
+// recordClusters notes each workload cluster that came, went, or is reached by other means.
+func (p *policyLog) recordClusters(before, after live.Clusters, origin string) {
+	means := func(c *v1.WorkloadCluster) string {
+		if c.Spec.AdminSecret == nil {
+			return c.Spec.Kubeconfig
+		}
+		return workload.Owner(c)
+	}
+	add := func(verb, name string) {
+		p.add(audit.Change{Verb: verb, Resource: "workloadclusters", Name: name, Details: map[string]string{"origin": origin}})
+	}
+	for name, is := range after {
+		if was := before[name]; was == nil {
+			add("create", name)
+		} else if was != is && means(was) != means(is) {
+			add("update", name)
+		}
+	}
+	for name := range before {
+		if after[name] == nil {
+			add("delete", name)
+		}
 	}
 }
 

@@ -17,7 +17,11 @@ func (s *server) openDesk() {
 		// Until the revocations have been read everybody counts as revoked, which must end nothing.
 		Revoked: func(id *authn.Identity) bool { return s.sources.Ready() && s.sources.Revoked(id) },
 		Current: func() (*authz.Policy, *config.GatewaySpec) {
-			return s.policies.inForce.Load(), &s.current.Load().spec
+			policy := s.policies.inForce.Load()
+			if policy != nil {
+				policy = policy.Everywhere()
+			}
+			return policy, &s.current.Load().spec
 		},
 	})
 	s.endpoints.ServeAccess(s.desk)

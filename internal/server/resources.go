@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,8 +24,9 @@ const refusalPatience = time.Minute
 // mutex also puts the changes of the policy in one order.
 type policySource struct {
 	mu sync.Mutex
-	// files is the files' own policy, and assembler is nil unless they ask for resources.
-	files     *authz.Policy
+	// files is what the files alone give, and assembler is nil unless they ask for resources.
+	files     inForce
+	clusters  live.Clusters
 	assembler *live.Assembler
 	objects   []*live.Object
 	read      bool
@@ -32,6 +34,12 @@ type policySource struct {
 	inForce atomic.Pointer[authz.Policy]
 	// wanted has a value when the assembler has come or gone.
 	wanted chan struct{}
+}
+
+// inForce is a policy, which may be nil, with its workload clusters.
+type inForce struct {
+	policy   *authz.Policy
+	clusters live.Clusters
 }
 
 // resources returns those that count. The caller holds the mutex.
@@ -45,7 +53,7 @@ func (p *policySource) resources() []*live.Object {
 // choosePolicy returns the policy that the files and the resources make, or nil.
 // At a start that needs the Guards. A reload that first asks for resources
 // leaves the files alone in force meanwhile, as they were before.
-func (s *server) choosePolicy() *authz.Policy {
+func (s *server) choosePolicy() inForce {
 	p := &s.policies
 	switch {
 	case p.assembler != nil && p.read:
@@ -55,9 +63,9 @@ func (s *server) choosePolicy() *authz.Policy {
 		if len(problems) > 0 && assembly.Policy != p.inForce.Load() {
 			s.Logger.Warn("some resources are not in force; `gatehouse check --live` lists them", "count", len(problems), "first", problems[0])
 		}
-		return assembly.Policy
+		return inForce{assembly.Policy, assembly.Clusters}
 	case p.assembler != nil && p.inForce.Load() == nil:
-		return nil
+		return inForce{clusters: p.files.clusters}
 	}
 	s.metrics.rejected.Set(0)
 	return p.files
@@ -130,24 +138,31 @@ func (s *server) takeResources(objects []*live.Object, read bool) {
 	if !read {
 		return
 	}
-	policy := s.choosePolicy()
-	if policy == p.inForce.Load() {
+	chosen := s.choosePolicy()
+	if chosen.policy == p.inForce.Load() && maps.Equal(chosen.clusters, p.clusters) {
 		// The next start must not take an edit that changed nothing for one that it missed.
-		s.policyLog.record(policy, policy, p.resources(), "cluster")
+		s.policyLog.record(chosen.policy, chosen.policy, p.resources(), "cluster")
 		return
 	}
-	s.serveBy(policy, "cluster", func(*proxy.Settings) {})
+	s.serveBy(chosen, "cluster", func(*proxy.Settings) {})
 }
 
 // serveBy puts a policy in force together with a change of the other settings.
 // The caller holds the policies' mutex.
-func (s *server) serveBy(policy *authz.Policy, origin string, change func(*proxy.Settings)) {
-	if policy != nil {
-		s.policyLog.record(s.policies.inForce.Swap(policy), policy, s.policies.resources(), origin)
+func (s *server) serveBy(next inForce, origin string, change func(*proxy.Settings)) {
+	p := &s.policies
+	if next.policy != nil {
+		before := p.inForce.Swap(next.policy)
+		s.policyLog.record(before, next.policy, p.resources(), origin)
+		if before != nil {
+			s.policyLog.recordClusters(p.clusters, next.clusters, origin)
+		}
 	}
+	p.clusters = next.clusters
+	clusters := s.workloads.configure(s.current.Load().spec.WorkloadClusters, next.clusters)
 	s.configure(func(settings *proxy.Settings) {
 		change(settings)
-		settings.Policy = policy
+		settings.Policy, settings.Clusters = next.policy, clusters
 	})
 	s.desk.Recheck()
 }

@@ -39,6 +39,7 @@ func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
 		group.Go(func() error { return run(parts) })
 	}
 	tasks := []func(context.Context){s.backend.transport.Run, s.watchFiles, s.followResources, s.watchDrift, s.announceReady, keepHeapFloor}
+	tasks = append(tasks, func(ctx context.Context) { s.workloads.followCredentials(ctx, s.backend.client) })
 	if s.stateTransport != nil {
 		tasks = append(tasks, s.stateTransport.Run)
 	}

@@ -39,6 +39,8 @@ type server struct {
 	Options
 	metrics *metrics
 	backend *backend
+	// workloads are the ways to the other clusters.
+	workloads *workloads
 	// stateTransport is set if the state is in another cluster than the backend.
 	stateTransport *transport.Transport
 	store          state.Marked
@@ -94,6 +96,7 @@ func Run(ctx context.Context, options Options) (err error) {
 
 // assemble builds the parts, without touching the network.
 func (s *server) assemble(ctx context.Context, spec config.GatewaySpec) error {
+	s.workloads = newWorkloads(s.Logger)
 	var err error
 	s.backend, err = newBackend(spec.Upstream, s.Logger)
 	if err != nil {

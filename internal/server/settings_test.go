@@ -174,6 +174,11 @@ func exemptions() map[string]string {
 				reasons[key] = "it needs the cluster's Namespaces or resources, which TestLiveTenants has in test/e2e"
 			}
 		}
+		for _, fleet := range []string{"Gateway.workloadClusters.", "WorkloadCluster.", "Tenant.cluster"} {
+			if strings.HasPrefix(key, fleet) {
+				reasons[key] = "it needs further apiservers, which the fleet's tests have in test/e2e"
+			}
+		}
 	}
 	for _, key := range []string{"dir", "input", "maxBytes", "dailyBytes"} {
 		reasons["Gateway.recordings."+key] = shells

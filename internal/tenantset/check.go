@@ -11,6 +11,7 @@ import (
 	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/workload"
 )
 
 var (
@@ -31,6 +32,7 @@ func Check(set *v1.TenantSet) (problems document.Problems) {
 	}
 	for i := range set.Spec.Templates {
 		checkTemplate(&set.Spec.Templates[i], &problems)
+		checkOwnCluster(set, &set.Spec.Templates[i], &problems)
 	}
 	if len(problems) > 0 {
 		return problems
@@ -67,8 +69,11 @@ func checkForEach(set *v1.TenantSet, problems *document.Problems) {
 
 func checkTemplate(template *v1.Template, problems *document.Problems) {
 	at, name := template.Position, template.Metadata.Name
-	if template.APIVersion != document.APIVersion || template.Kind != "Tenant" {
-		problems.Addf(at, "a template starts with apiVersion: %s and kind: Tenant", document.APIVersion)
+	if template.APIVersion != document.APIVersion || !slices.Contains([]string{"Tenant", workload.Kind}, template.Kind) {
+		problems.Addf(at, "a template starts with apiVersion: %s and kind: Tenant or WorkloadCluster", document.APIVersion)
+	}
+	if template.Kind == workload.Kind && (template.ClusterSpec.AdminSecret == nil || template.ClusterSpec.Kubeconfig != "") {
+		problems.Addf(at.At("spec"), "a WorkloadCluster that a set makes has an adminSecret, and no kubeconfig")
 	}
 	switch {
 	case strings.Count(name, nameRef) != 1:
@@ -89,6 +94,15 @@ func checkTemplate(template *v1.Template, problems *document.Problems) {
 		}
 		return text
 	})
+}
+
+// checkOwnCluster keeps the tenant for an object in the cluster that is made for that object.
+func checkOwnCluster(set *v1.TenantSet, template *v1.Template, problems *document.Problems) {
+	name := template.Spec.Cluster
+	makesIt := func(other v1.Template) bool { return other.Kind == workload.Kind && other.Metadata.Name == name }
+	if name != "" && ByObjects(set) && !slices.ContainsFunc(set.Spec.Templates, makesIt) {
+		problems.Addf(template.Spec.Position.At("cluster"), "a tenant that is made for an object can be only in the cluster that is made for it; add a template of kind: WorkloadCluster with the name %q", name)
+	}
 }
 
 // isChosen reports whether text has ${name} in a way that lets an object of one
@@ -115,9 +129,14 @@ func checkChosenName(template *v1.Template, problems *document.Problems) {
 	if isChosen(template.Metadata.Name) {
 		problems.Addf(at.At("metadata"), "%s", ambiguous("the name", template.Metadata.Name))
 	}
+	if secret := template.ClusterSpec.AdminSecret; secret != nil && secret.Namespace != namespaceRef {
+		if isChosen(secret.Name) || strings.Contains(secret.Namespace+secret.Key, nameRef) {
+			problems.Addf(secret.Position, "whoever names the object could choose another namespace's Secret; write namespace: %q in adminSecret", namespaceRef)
+		}
+	}
 	// What remains of the spec must not have the name at all.
 	rest := template.Spec
-	rest.Params, rest.Members = nil, slices.Clone(rest.Members)
+	rest.Cluster, rest.Params, rest.Members = "", nil, slices.Clone(rest.Members)
 	if rest.Baseline != nil {
 		rest.Baseline = &authz.Baseline{Labels: rest.Baseline.Labels, Quota: rest.Baseline.Quota}
 	}
@@ -132,7 +151,7 @@ func checkChosenName(template *v1.Template, problems *document.Problems) {
 		m.User, m.Group, m.Claims = "", "", nil
 	}
 	if mentions(rest, nameRef) {
-		problems.Addf(at.At("spec"), "whoever creates a namespaced object chooses %s, so it can stand only in the name, the params, the baseline's objects and a member's user, group or claims; use %s elsewhere", nameRef, namespaceRef)
+		problems.Addf(at.At("spec"), "whoever creates a namespaced object chooses %s, so it can stand only in the name, the cluster, the params, the baseline's objects and a member's user, group or claims; use %s elsewhere", nameRef, namespaceRef)
 	}
 }
 
@@ -140,7 +159,7 @@ func checkChosenName(template *v1.Template, problems *document.Problems) {
 // object could otherwise be named so as to take another's tenant away.
 type Names struct{ patterns []namePattern }
 
-type namePattern struct{ set, text, start, end string }
+type namePattern struct{ set, kind, text, start, end string }
 
 // Take returns problems, and takes nothing, if a name of the set's could be one that is taken.
 func (n *Names) Take(set *v1.TenantSet) (problems document.Problems) {
@@ -150,7 +169,7 @@ func (n *Names) Take(set *v1.TenantSet) (problems document.Problems) {
 	taken := slices.Clip(n.patterns)
 	for _, template := range set.Spec.Templates {
 		parts := reference.Split(template.Metadata.Name, -1)
-		own := namePattern{set.Metadata.Name, template.Metadata.Name, parts[0], parts[len(parts)-1]}
+		own := namePattern{set.Metadata.Name, template.Kind, template.Metadata.Name, parts[0], parts[len(parts)-1]}
 		if i := slices.IndexFunc(taken, own.meets); i >= 0 {
 			problems.Addf(template.Position.At("metadata"), "the name %q could be filled like %q of set %q; give each a start of its own, as in scaler. and viewer.", own.text, taken[i].text, taken[i].set)
 		}
@@ -165,5 +184,5 @@ func (n *Names) Take(set *v1.TenantSet) (problems document.Problems) {
 func (p namePattern) meets(other namePattern) bool {
 	sameStart := strings.HasPrefix(p.start, other.start) || strings.HasPrefix(other.start, p.start)
 	sameEnd := strings.HasSuffix(p.end, other.end) || strings.HasSuffix(other.end, p.end)
-	return sameStart && sameEnd
+	return p.kind == other.kind && sameStart && sameEnd
 }

@@ -13,6 +13,7 @@ import (
 	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/workload"
 )
 
 const (
@@ -38,42 +39,50 @@ func ParseSource(text string) Source {
 // ByObjects reports whether the set reads objects, and not values.
 func ByObjects(set *v1.TenantSet) bool { return set.Spec.ForEach.Kind != "" }
 
-// Values returns the Tenants for the values of a set that has passed Check.
-func Values(set *v1.TenantSet) []authz.Tenant {
-	var tenants []authz.Tenant
-	for _, value := range set.Spec.ForEach.Values {
-		made, _ := Fill(set, Source{Name: value}) // Check has tried each value
-		tenants = append(tenants, made...)
-	}
-	return tenants
+// Made are the documents that a set makes.
+type Made struct {
+	Tenants  []authz.Tenant
+	Clusters []v1.WorkloadCluster
 }
 
-// Fill returns the Tenants for one value or object, of a set that has passed Check.
-func Fill(set *v1.TenantSet, source Source) ([]authz.Tenant, document.Problems) {
+// Values returns the documents for the values of a set that has passed Check.
+func Values(set *v1.TenantSet) (all Made) {
+	for _, value := range set.Spec.ForEach.Values {
+		made, _ := Fill(set, Source{Name: value}) // Check has tried each value
+		all.Tenants, all.Clusters = append(all.Tenants, made.Tenants...), append(all.Clusters, made.Clusters...)
+	}
+	return all
+}
+
+// Fill returns the documents for one value or object, of a set that has passed Check.
+func Fill(set *v1.TenantSet, source Source) (Made, document.Problems) {
 	var problems document.Problems
 	if len(validation.IsDNS1123Subdomain(source.Name)) > 0 {
 		problems.Addf(set.Spec.ForEach.Position, "%q cannot be part of a tenant's name; use lower-case letters, digits, dots and hyphens", source.Name)
-		return nil, problems
+		return Made{}, problems
 	}
 	filler := strings.NewReplacer(nameRef, source.Name, namespaceRef, source.Namespace)
-	var tenants []authz.Tenant
+	var made Made
 	for _, template := range set.Spec.Templates {
-		tenant := authz.Tenant{Position: template.Position, Origin: authz.Origin{UID: set.Origin.UID, Set: set.Metadata.Name}}
+		origin := authz.Origin{UID: set.Origin.UID, Set: set.Metadata.Name}
 		switch {
 		case source.Namespace != "":
 			checkChosenName(&template, &problems)
-			tenant.Origin.ChosenParams = chosenParams(template.Spec.Params)
+			origin.ChosenParams = chosenParams(template.Spec.Params)
 		case mentions(template, namespaceRef):
 			problems.Addf(template.Position, "%s has no namespace for %s; take that out of the template", source, namespaceRef)
 		}
 		filled := mapText(template, filler.Replace)
-		tenant.Metadata, tenant.Spec = filled.Metadata, filled.Spec
-		tenants = append(tenants, tenant)
+		if template.Kind == workload.Kind {
+			made.Clusters = append(made.Clusters, v1.WorkloadCluster{Position: template.Position, Origin: origin, Metadata: filled.Metadata, Spec: filled.ClusterSpec})
+		} else {
+			made.Tenants = append(made.Tenants, authz.Tenant{Position: template.Position, Origin: origin, Metadata: filled.Metadata, Spec: filled.Spec})
+		}
 	}
 	if len(problems) > 0 {
-		return nil, problems
+		return Made{}, problems
 	}
-	return tenants, nil
+	return made, nil
 }
 
 func chosenParams(params map[string]authz.Param) (names []string) {

@@ -36,12 +36,12 @@ func TestFillLeavesTheTemplateAlone(t *testing.T) {
 	}
 	for _, source := range []tenantset.Source{{Namespace: "team", Name: "a-prod"}, {Namespace: "team-a", Name: "prod"}} {
 		made, problems := tenantset.Fill(set, source)
-		_, err := authz.Compile(authz.Documents{Tenants: made})
+		_, err := authz.Compile(authz.Documents{Tenants: made.Tenants})
 		if err := errors.Join(problems.Err(), err); err != nil {
 			t.Fatal(err)
 		}
-		spec := made[0].Spec
-		got := strings.Join([]string{made[0].Metadata.Name, spec.Namespaces[0], spec.Params["cluster"][0], spec.Members[0].User, string(spec.Baseline.Objects[0])}, " ")
+		spec := made.Tenants[0].Spec
+		got := strings.Join([]string{made.Tenants[0].Metadata.Name, spec.Namespaces[0], spec.Params["cluster"][0], spec.Members[0].User, string(spec.Baseline.Objects[0])}, " ")
 		want := strings.NewReplacer("NS", source.Namespace, "NAME", source.Name).Replace(
 			`scaler.NS.NAME NS NAME NS/NAME {"apiVersion":"v1","data":{"script":"${HOME}"},"kind":"ConfigMap","metadata":{"name":"NAME"}}`)
 		if got != want {
@@ -81,7 +81,7 @@ func TestAnObjectsNameGainsNothing(t *testing.T) {
 		err := tenantset.Check(set).Err()
 		if err == nil {
 			made, problems := tenantset.Fill(set, tenantset.ParseSource(c.source))
-			_, err = authz.Compile(authz.Documents{Tenants: made})
+			_, err = authz.Compile(authz.Documents{Tenants: made.Tenants})
 			err = errors.Join(problems.Err(), err)
 		}
 		if err == nil || !strings.Contains(err.Error(), c.want) {

@@ -191,9 +191,9 @@ func (t *term) readObjects(ctx context.Context, cfg *configuration, each *v1.For
 
 // tenantsFor writes out each spec for people to read. Gatehouse itself goes by the set.
 func tenantsFor(key madeKey, instance string) (made madeTenants) {
-	tenants, problems := tenantset.Fill(key.set, key.source)
+	filled, problems := tenantset.Fill(key.set, key.source)
 	made.err = problems.Err()
-	for _, tenant := range tenants {
+	for _, tenant := range filled.Tenants {
 		if name := tenant.Metadata.Name; len(name) > validation.DNS1123LabelMaxLength {
 			made.err = errors.Join(made.err, fmt.Errorf("the name %q is longer than %d characters", name, validation.DNS1123LabelMaxLength))
 			continue

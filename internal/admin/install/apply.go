@@ -140,8 +140,8 @@ func matches(installed *object, w *wanted) bool {
 // putOne writes an object, unless that is impossible because its namespace is
 // terminating. What is still there is kept up to date, since it still grants access.
 func (a *applier) putOne(ctx context.Context, w *wanted, installed *object) (action Action, err error) {
-	// Gatehouse cannot run without what is in the state's namespace.
-	if w.namespace == "" || w.namespace == a.plan.options.StateNamespace {
+	// Gatehouse cannot run without what is in its own namespaces.
+	if w.namespace == "" || slices.Contains(a.plan.own, w.namespace) {
 		return a.write(ctx, w.object, installed)
 	}
 	namespace := a.namespace(w.namespace)

@@ -31,8 +31,10 @@ type Plan struct {
 	policy *authz.Policy
 	// namespaces are created if they are missing. fileNamespaces are those that the files need.
 	namespaces, fileNamespaces []string
-	tenants                    []string
-	objects                    []*wanted
+	// own are the namespaces of Gatehouse's state and of its credentials.
+	own     []string
+	tenants []string
+	objects []*wanted
 	// live says that objects has all of the live instance, and so prunes it.
 	live bool
 	// setMarks are the owner marks of the sets whose tenants are all known.
@@ -89,9 +91,8 @@ func newPlan(spec config.GatewaySpec, policy *authz.Policy, holds bool) (*Plan, 
 	if home := options.Subject.Namespace; slices.Contains(p.namespaces, home) {
 		return nil, fmt.Errorf("a tenant works in the namespace %q, and could take Gatehouse's ServiceAccount there; keep the two in different namespaces", home)
 	}
-	if state := options.StateNamespace; state != "" && !slices.Contains(p.namespaces, state) {
-		p.namespaces = append(p.namespaces, state)
-	}
+	p.own = slices.DeleteFunc([]string{options.StateNamespace, spec.WorkloadClusters.CredentialNamespace}, func(name string) bool { return name == "" })
+	p.namespaces = p.withOwn(p.namespaces)
 	p.fileNamespaces = p.namespaces
 	if p.fromCluster {
 		objects, err := definitions()
@@ -151,11 +152,18 @@ func (p *Plan) WithLive(policy *authz.Policy) (*Plan, error) {
 // needs in a namespace that is missing then waits.
 func (p *Plan) Creating(namespaces []string) *Plan {
 	next := *p
-	next.namespaces = slices.Clip(namespaces)
-	if state := p.options.StateNamespace; state != "" && !slices.Contains(namespaces, state) {
-		next.namespaces = append(next.namespaces, state)
-	}
+	next.namespaces = p.withOwn(namespaces)
 	return &next
+}
+
+func (p *Plan) withOwn(namespaces []string) []string {
+	namespaces = slices.Clip(namespaces)
+	for _, name := range p.own {
+		if !slices.Contains(namespaces, name) {
+			namespaces = append(namespaces, name)
+		}
+	}
+	return namespaces
 }
 
 // WithSets returns the plan with the UIDs of the TenantSet resources that could

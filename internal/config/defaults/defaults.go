@@ -14,6 +14,10 @@ const (
 	UpstreamUser      = "gatehouse"
 	ConcurrencyShares = 100
 
+	// WorkloadNamespace holds Gatehouse's ServiceAccount in a workload cluster.
+	WorkloadNamespace  = "gatehouse-system"
+	ClusterIdleTimeout = 10 * time.Minute
+
 	BodyBytes             = 3 << 20
 	BodyTimeout           = time.Minute
 	AuthFailuresPerMinute = 600

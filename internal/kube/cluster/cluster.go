@@ -21,6 +21,7 @@ type Cluster struct {
 
 	roles      atomic.Pointer[Roles]
 	namespaces atomic.Pointer[Namespaces]
+	failing    atomic.Bool
 }
 
 // New returns the cluster behind a transport. It makes no request.
@@ -44,11 +45,15 @@ func (c *Cluster) Roles() Roles {
 // Run follows the ClusterRoles until ctx ends, and calls changed when Roles may
 // have a new answer.
 func (c *Cluster) Run(ctx context.Context, logger *slog.Logger, changed func()) {
-	WatchRoles(ctx, c.Client, logger, func(roles Roles) {
+	watchRoles(ctx, c.Client, logger, func() { c.failing.Store(true) }, func(roles Roles) {
 		c.roles.Store(&roles)
+		c.failing.Store(false)
 		changed()
 	})
 }
+
+// Up reports whether Run is following the ClusterRoles.
+func (c *Cluster) Up() bool { return c.Roles() != nil && !c.failing.Load() }
 
 // Revision returns the current resourceVersion of the apiserver's main store.
 func (c *Cluster) Revision(ctx context.Context) (uint64, error) {

@@ -78,6 +78,9 @@ func (i Instance) Proxy() string { return i.name("proxy") }
 // State is that credential's access to the state namespace.
 func (i Instance) State() string { return i.name("state") }
 
+// ClusterCredentials is the Role by which Gatehouse reads its credentials for workload clusters.
+func (i Instance) ClusterCredentials() string { return i.name("cluster-credentials") }
+
 // StateMark is its access to the Lease that tells a lost state from a new one.
 func (i Instance) StateMark() string { return i.name("state-mark") }
 

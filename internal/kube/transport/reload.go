@@ -103,9 +103,12 @@ func (t *Transport) reload(ctx context.Context) error {
 
 // load reads the connection, and refuses one that Gatehouse must not use.
 func (t *Transport) load() (config *rest.Config, err error) {
-	if t.options.Config != nil {
+	switch {
+	case t.options.Load != nil:
+		config, err = t.options.Load()
+	case t.options.Config != nil:
 		config, err = kubeconfig.Resolve(t.options.Config)
-	} else {
+	default:
 		config, err = kubeconfig.RESTConfig(t.options.Kubeconfig)
 	}
 	if err != nil {

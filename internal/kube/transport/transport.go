@@ -24,6 +24,8 @@ type Options struct {
 	Kubeconfig string
 	// Config replaces Kubeconfig. The files that it names are followed too.
 	Config *rest.Config
+	// Load replaces both. It returns a resolved connection, and is asked again each second.
+	Load func() (*rest.Config, error)
 	// Servers replace the kubeconfig's server with several of the same cluster.
 	Servers []string
 	// Logger may be nil.

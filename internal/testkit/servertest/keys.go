@@ -18,7 +18,7 @@ func Keys() []string {
 	var keys []string
 	for _, kind := range []reflect.Type{
 		reflect.TypeFor[config.Gateway](), reflect.TypeFor[authz.Tenant](), reflect.TypeFor[authz.Profile](), reflect.TypeFor[authz.Guard](),
-		reflect.TypeFor[v1.TenantSet](),
+		reflect.TypeFor[v1.TenantSet](), reflect.TypeFor[v1.WorkloadCluster](),
 	} {
 		keys = appendKeys(keys, kind.Name(), kind)
 	}

@@ -34,6 +34,9 @@ type Views func(now time.Time) (digests map[string]uint64, until time.Time)
 type Options struct {
 	// Store may be nil. Nothing is then known of other processes.
 	Store Store
+	// Place, if set, tells the cluster from others whose records were kept in this
+	// Store. All views then differ from theirs, so none of their versions resumes.
+	Place string
 	// Revision reads the cluster's current resourceVersion.
 	Revision Clock
 	// EndStreams returns once no open watch is served by an earlier policy.
@@ -94,7 +97,7 @@ func (b *Book) SetViews(views Views) {
 
 func (b *Book) readViews(views Views) {
 	digests, until := views(time.Now())
-	next := bucketed(digests)
+	next := bucketed(digests, b.Place)
 	if b.views != nil {
 		for _, changed := range differing(b.own.Views, next) {
 			b.markDue(changed, 0)

@@ -50,10 +50,10 @@ func later(a, b barrier) barrier {
 	return barrier{Version: max(a.Version, b.Version), Raised: max(a.Raised, b.Raised)}
 }
 
-func bucketed(digests map[string]uint64) map[bucket]uint32 {
+func bucketed(digests map[string]uint64, place string) map[bucket]uint32 {
 	views := map[bucket]uint32{}
 	for key, digest := range digests {
-		sum := sha256.Sum256(binary.BigEndian.AppendUint64([]byte(key), digest))
+		sum := sha256.Sum256(binary.BigEndian.AppendUint64([]byte(key+place), digest))
 		views[viewBucket(key)] += binary.BigEndian.Uint32(sum[:])
 	}
 	return views

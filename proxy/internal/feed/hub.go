@@ -51,7 +51,7 @@ type Stream struct {
 type Hub struct {
 	running sync.WaitGroup
 	// memory is for the rings, and loans for what feeds hold besides.
-	memory, loans share.Pool
+	memory, loans *share.Pool
 
 	// mu guards every scope, feed and reader. Nothing waits while it is held.
 	mu       sync.Mutex
@@ -72,8 +72,13 @@ type scope struct {
 }
 
 // NewHub returns a hub without feeds.
-func NewHub() *Hub {
-	return &Hub{scopes: map[string]*scope{}, suspects: newSuspects(), sharedFeeds: map[opener]int{}}
+func NewHub() *Hub { return newHub(&share.Pool{}, &share.Pool{}) }
+
+// Sibling returns a hub for another cluster, which draws on the same memory.
+func (h *Hub) Sibling() *Hub { return newHub(h.memory, h.loans) }
+
+func newHub(memory, loans *share.Pool) *Hub {
+	return &Hub{memory: memory, loans: loans, scopes: map[string]*scope{}, suspects: newSuspects(), sharedFeeds: map[opener]int{}}
 }
 
 // Close ends every feed, and waits for their watches.

@@ -44,7 +44,7 @@ type lister struct {
 }
 
 func (m *Merger) newLister(v *view, query url.Values, accept string, out itemWriter) *lister {
-	ahead := lookAhead{budget: &m.ahead, payer: v.Payer, pending: map[int]chan *http.Response{}}
+	ahead := lookAhead{budget: m.ahead, payer: v.Payer, pending: map[int]chan *http.Response{}}
 	return &lister{view: v, query: query, accept: accept, out: out, ahead: ahead}
 }
 

@@ -16,12 +16,17 @@ type Merger struct {
 	Feeds    *feed.Hub
 	Book     *barrier.Book
 	bindings *bindings
-	ahead    aheadBudget
+	ahead    *aheadBudget
 }
 
 // New returns a Merger that needs Run, as its book does.
 func New(book *barrier.Book) *Merger {
-	return &Merger{Feeds: feed.NewHub(), Book: book, bindings: newBindings(book)}
+	return &Merger{Feeds: feed.NewHub(), Book: book, bindings: newBindings(book), ahead: &aheadBudget{}}
+}
+
+// Sibling is New for another cluster, whose reads draw on the same budgets.
+func (m *Merger) Sibling(book *barrier.Book) *Merger {
+	return &Merger{Feeds: m.Feeds.Sibling(), Book: book, bindings: newBindings(book), ahead: m.ahead}
 }
 
 // Run asks again about the namespaces that are left out, until ctx ends. It then ends the feeds.
