@@ -65,6 +65,14 @@ func TestEachGuardThatWouldRefuseWarns(t *testing.T) {
 	}
 }
 
+func TestABrokenGuardOnlyWarnsIfItSaysSoAndReplacesNothing(t *testing.T) {
+	const rules = `rules: [{apiGroups: [""], resources: [secrets], checks: [{expression: "not CEL"}]}]`
+	for _, c := range [][3]string{{"house", "warn", "allowed"}, {"house", "Warn", "denied"}, {"flux", "warn", "denied"}} {
+		p, _ := joined(t, editor("a", ""), resourcesOf(t, doc("Guard", c[0], "{mode: "+c[1]+", "+rules+"}")))
+		wantDecisions(t, p, [3]string{"a", "create secrets a", c[2]})
+	}
+}
+
 func TestAGuardThatWarnsLeavesOutNoTenantOverAParam(t *testing.T) {
 	guard := doc("Guard", "house", `{mode: warn, rules: [{apiGroups: [""], resources: [services], checks: [{expression: "object.metadata.name == params.v"}]}]}`)
 	tenant := doc("Tenant", "a", "{namespaces: [a], params: {v: [x, z]}, members: [{source: corp, user: alice, profile: edit}]}")
