@@ -33,6 +33,9 @@ func (p *Policy) In(cluster string) *Policy {
 	return &Policy{definitions: *p.definitions.forWorkloads(), cluster: cluster}
 }
 
+// Cluster returns the name of the policy's workload cluster, or "".
+func (p *Policy) Cluster() string { return p.cluster }
+
 // Clusters returns the workload clusters that tenants name, in order.
 func (p *Policy) Clusters() []string {
 	if p.fleet == nil {

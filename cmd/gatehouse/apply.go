@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"gatehouse.dev/gatehouse/internal/admin/install"
+	"gatehouse.dev/gatehouse/internal/config"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 func newApplyCommand() *cobra.Command {
@@ -24,14 +26,19 @@ this moment. With it, those and the resources are left to "gatehouse controller"
 It changes nothing if the cluster is not the configuration's upstream, or if it
 would prune while documents near the configuration go unread.
 
-Without --user or --service-account, the identity that is already bound stays bound.`,
+Without --user or --service-account, the identity that is already bound stays bound.
+
+Each workload cluster with a kubeconfig needs an apply of its own, with --cluster
+and that cluster's administrator. Tenants that are resources count there too.`,
 		Example: `  gatehouse apply --config gatehouse.yaml --kubeconfig ~/.kube/config --dry-run
-  gatehouse apply --config gatehouse.yaml --kubeconfig ~/.kube/config`,
+  gatehouse apply --config gatehouse.yaml --kubeconfig ~/.kube/config
+  gatehouse apply --config gatehouse.yaml --cluster alpha --kubeconfig alpha-admin.kubeconfig`,
 		Args: cobra.NoArgs,
 	}
 	path, names, connect := configFlag(cmd), rbacFlags(cmd), adminFlags(cmd)
 	dryRun := cmd.Flags().Bool("dry-run", false, "say what would change, and change nothing")
 	release := cmd.Flags().Bool("release-holds", false, "only take the finalizers of the controller off, once it has been stopped for good")
+	name, management := clusterFlag(cmd), managementFlag(cmd)
 	var intent install.Intent
 	safeguardFlags(cmd, &intent)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -44,6 +51,14 @@ Without --user or --service-account, the identity that is already bound stays bo
 			return err
 		}
 		intent.RBAC = spec.RBAC
+		if cmd.Flags().Changed("cluster") {
+			cluster, err := resolveCluster(cmd.Context(), withManagement(cfg, *management), *name)
+			if err != nil {
+				return err
+			}
+			cfg, intent.Workload = cluster.Config, cluster.installation(cmd.Context())
+			intent.RBAC = cfg.Gateway.Spec.RBAC.Overridden(*names)
+		}
 		intent.Rebind = names.User != "" || names.ServiceAccount != ""
 		survey, err := admin.Prepare(cmd.Context(), cfg, intent, warner(cmd))
 		if err != nil {
@@ -54,9 +69,27 @@ Without --user or --service-account, the identity that is already bound stays bo
 			fmt.Fprintf(cmd.OutOrStdout(), "%d roles and bindings were held on %s.\n", len(changes), admin.Host())
 			return admin.Explain(err)
 		}
-		return applyAndReport(cmd, cmd.OutOrStdout(), admin, survey, *dryRun)
+		if err := applyAndReport(cmd, cmd.OutOrStdout(), admin, survey, *dryRun); err != nil {
+			return err
+		}
+		remindOfClusters(cmd, cfg)
+		return nil
 	}
 	return cmd
+}
+
+// remindOfClusters names those whose RBAC no controller keeps.
+func remindOfClusters(cmd *cobra.Command, cfg *config.Config) {
+	var names []string
+	for _, cluster := range cfg.Clusters {
+		if cluster.Spec.AdminSecret == nil {
+			names = append(names, cluster.Metadata.Name)
+		}
+	}
+	if len(names) > 0 {
+		cmd.PrintErrf("This left the workload clusters as they were (%s). Each whose tenants or profiles have changed needs\n"+
+			"`gatehouse apply --cluster NAME --kubeconfig ADMIN`; `gatehouse cluster list` shows which.\n", firstFew(names))
+	}
 }
 
 func safeguardFlags(cmd *cobra.Command, intent *install.Intent) {
@@ -92,7 +125,7 @@ func applyAndReport(cmd *cobra.Command, out io.Writer, admin *install.Administra
 		case install.PassedOver:
 			terminating[change.Namespace] = true
 		default:
-			fmt.Fprintf(out, "%s %s%s\n", change.Action, change.Object, suffix)
+			fmt.Fprintf(out, "%s %s%s\n", change.Action, printable.Line(change.Object), suffix)
 		}
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(terminating)) {

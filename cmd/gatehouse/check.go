@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -23,8 +24,12 @@ With --live, also try the apiserver (reachability, trust, clock, credential), th
 resources and the installed RBAC, shared watches, the guards against the cluster's
 kinds, the fields that checks read against its schemas, the state, the issuers and
 what is about to expire. A note is only a recommendation.
-It uses Gatehouse's own credential and changes nothing.`,
+It uses Gatehouse's own credential and changes nothing.
+
+With --cluster, it reads only that workload cluster's kubeconfig, and --live tries
+that cluster: its apiserver, the credential, the RBAC, the guards and the fields.`,
 		Example: `  gatehouse check --config gatehouse.yaml --live
+  gatehouse check --config gatehouse.yaml --live --cluster alpha
   gatehouse check --config config/ --skip-files --strict`,
 		Args: cobra.NoArgs,
 	}
@@ -32,6 +37,7 @@ It uses Gatehouse's own credential and changes nothing.`,
 	live := cmd.Flags().Bool("live", false, "also try the apiserver, the installed RBAC and the issuers")
 	skipFiles := cmd.Flags().Bool("skip-files", false, "do not read the certificates, kubeconfigs and token files that it names, as in CI")
 	strict := cmd.Flags().Bool("strict", false, "fail if there is a warning")
+	name, management := clusterFlag(cmd), managementFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := config.Load(*path)
 		if err != nil {
@@ -39,21 +45,26 @@ It uses Gatehouse's own credential and changes nothing.`,
 		}
 		printWarnings(cmd, cfg)
 		warnings := len(cfg.Warnings())
+		var cluster *workloadCluster
+		if cmd.Flags().Changed("cluster") {
+			cluster, err = clusterToCheck(cmd.Context(), withManagement(cfg, *management), *name, *live)
+			if err != nil {
+				return err
+			}
+		}
 		if !*skipFiles {
-			if err := diagnose.Files(cfg.Gateway.Spec); err != nil {
+			found, err := checkFiles(cmd, cfg, cluster)
+			if err != nil {
 				return fmt.Errorf("%w\nMend these files, or pass --skip-files where they are not at hand", err)
 			}
-			for _, warning := range sources.Warnings(cfg.Gateway.Spec) {
-				cmd.PrintErrln("warning:", warning)
-				warnings++
-			}
+			warnings += found
 		}
 		docs := cfg.Documents
 		fmt.Fprintf(cmd.OutOrStdout(), "%s is valid. Sources: %d, tenants: %d, profiles: %d, guards: %d, besides the built-in ones.\n",
 			*path, len(cfg.Gateway.Spec.Sources), len(docs.Tenants), len(docs.Profiles), len(docs.Guards))
 		var findings map[diagnose.Level]int
 		if *live {
-			findings = checkLive(cmd, cfg)
+			findings = checkLive(cmd, cfg, cluster)
 		}
 		warnings += findings[diagnose.Warning]
 		switch {
@@ -67,15 +78,43 @@ It uses Gatehouse's own credential and changes nothing.`,
 	return cmd
 }
 
+// clusterToCheck stays offline if it can.
+func clusterToCheck(ctx context.Context, cfg *config.Config, name string, isLive bool) (*workloadCluster, error) {
+	if !isLive && cfg.Cluster(name) != nil {
+		return fleetOfFiles(cfg).cluster(name)
+	}
+	return resolveCluster(ctx, cfg, name)
+}
+
+// checkFiles reads those of the Gateway and of all clusters, or those of one cluster.
+func checkFiles(cmd *cobra.Command, cfg *config.Config, cluster *workloadCluster) (warnings int, err error) {
+	if cluster != nil {
+		return 0, diagnose.ClusterFiles(*cluster.document).Err()
+	}
+	if err := diagnose.Files(cfg.Gateway.Spec, cfg.Clusters...); err != nil {
+		return 0, err
+	}
+	found := sources.Warnings(cfg.Gateway.Spec)
+	for _, warning := range found {
+		cmd.PrintErrln("warning:", warning)
+	}
+	return len(found), nil
+}
+
 // checkLive prints each finding as it is made, and counts them.
-func checkLive(cmd *cobra.Command, cfg *config.Config) map[diagnose.Level]int {
+func checkLive(cmd *cobra.Command, cfg *config.Config, cluster *workloadCluster) map[diagnose.Level]int {
 	out, counts := cmd.OutOrStdout(), map[diagnose.Level]int{}
-	diagnose.Live(cmd.Context(), cfg, func(f diagnose.Finding) {
+	report := func(f diagnose.Finding) {
 		fmt.Fprintf(out, "%-4s  %-10s  %s\n", f.Level, f.Topic, f.Text)
 		if f.Remedy != "" {
 			fmt.Fprintf(out, "%18sremedy: %s\n", "", f.Remedy)
 		}
 		counts[f.Level]++
-	})
+	}
+	if cluster == nil {
+		diagnose.Live(cmd.Context(), cfg, report)
+	} else {
+		diagnose.LiveCluster(cmd.Context(), cluster.forDiagnosis(), report)
+	}
 	return counts
 }

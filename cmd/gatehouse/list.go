@@ -57,4 +57,13 @@ func escapeControls(encoded string) string {
 	return escaped.String()
 }
 
+// firstFew keeps a line short, however many names there are.
+func firstFew(names []string) string {
+	const shown = 5
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}
+
 func tableTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }

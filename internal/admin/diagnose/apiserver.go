@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/go-jose/go-jose/v4"
-	"github.com/go-jose/go-jose/v4/jwt"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
@@ -15,18 +13,19 @@ import (
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
 )
 
-const (
-	maxSkew = 30 * time.Second
-	renew   = "renew it with `gatehouse init --kubeconfig ADMIN`, or replace it in upstream.kubeconfig"
-)
+const maxSkew = 30 * time.Second
 
 // apiservers tries every server, and returns a connection that works, if any does.
-func (d doctor) apiservers(ctx context.Context) (working *rest.Config) {
+func (d doctor) apiservers(ctx context.Context) *rest.Config {
 	base, err := kubeconfig.RESTConfig(d.spec.Upstream.Kubeconfig)
 	if err != nil {
 		d.failf("upstream", "set upstream.kubeconfig, or run this check in Gatehouse's pod", "%v", err)
 		return nil
 	}
+	return d.tryServers(ctx, base)
+}
+
+func (d doctor) tryServers(ctx context.Context, base *rest.Config) (working *rest.Config) {
 	d.credentialExpiry(base)
 	servers := d.spec.Upstream.Servers
 	if len(servers) == 0 {
@@ -44,13 +43,10 @@ func (d doctor) apiservers(ctx context.Context) (working *rest.Config) {
 
 func (d doctor) credentialExpiry(connection *rest.Config) {
 	if chain, err := pemfile.Certificates(connection.CertData); err == nil {
-		d.expiry("the upstream client certificate", chain[0].NotBefore, chain[0].NotAfter, renew)
+		d.expiry("the upstream client certificate", chain[0].NotBefore, chain[0].NotAfter, d.renew())
 	}
-	// The token is Gatehouse's own and is only described here, so it needs no verification.
-	var claims jwt.Claims
-	token, err := jwt.ParseSigned(connection.BearerToken, []jose.SignatureAlgorithm{jose.RS256, jose.ES256, jose.ES384, jose.ES512})
-	if err == nil && token.UnsafeClaimsWithoutVerification(&claims) == nil && claims.Expiry != nil {
-		d.expiry("the upstream token", claims.NotBefore.Time(), claims.Expiry.Time(), renew)
+	if claims := install.TokenClaims(connection); claims.Expiry != nil {
+		d.expiry("the upstream token", claims.NotBefore.Time(), claims.Expiry.Time(), d.renew())
 	}
 }
 
@@ -90,9 +86,9 @@ func (d doctor) authenticate(ctx context.Context, connection *rest.Config) bool 
 	case err == nil:
 		d.okf("credential", "%s knows Gatehouse as %s", connection.Host, user)
 	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
-		d.failf("credential", renew, "%s does not accept Gatehouse's credential: %v", connection.Host, err)
+		d.failf("credential", d.renew(), "%s does not accept Gatehouse's credential: %v", connection.Host, err)
 	default:
-		d.failf("credential", "check that the address is an apiserver's, and that kubectl works with upstream.kubeconfig", "%s: %v", connection.Host, err)
+		d.failf("credential", "check that the address is an apiserver's, and that kubectl works with Gatehouse's kubeconfig for it", "%s: %v", connection.Host, err)
 	}
 	return err == nil
 }

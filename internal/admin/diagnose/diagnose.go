@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/certs"
 	"gatehouse.dev/gatehouse/internal/config"
@@ -44,7 +45,7 @@ type Finding struct {
 
 // Files reads what the configuration names, as serve would, offline. Its
 // error is a document.Problems.
-func Files(spec config.GatewaySpec) error {
+func Files(spec config.GatewaySpec, clusters ...v1.WorkloadCluster) error {
 	var problems document.Problems
 	for _, named := range []struct {
 		at   document.Position
@@ -57,6 +58,7 @@ func Files(spec config.GatewaySpec) error {
 			problems.Addf(named.at.At("kubeconfig"), "%v", err)
 		}
 	}
+	problems = append(problems, ClusterFiles(clusters...)...)
 	if err := serving.Check(spec); err != nil {
 		problems.Addf(spec.Position.At("tls"), "%v", err)
 	}
@@ -92,6 +94,8 @@ type doctor struct {
 	report func(Finding)
 	// policy is the files', with what the cluster adds once that has been read.
 	policy *authz.Policy
+	// cluster is nil for the management cluster.
+	cluster *v1.WorkloadCluster
 }
 
 func (d doctor) okf(topic, format string, args ...any) {

@@ -27,7 +27,7 @@ const (
 
 func (d doctor) rbac(ctx context.Context, connection *rest.Config) {
 	if err := d.checkRBAC(ctx, connection); apierrors.IsForbidden(err) {
-		d.failf("rbac", runApply+", with the --user or --service-account that the credential is", "Gatehouse's RBAC is missing: %v", err)
+		d.failf("rbac", d.bind(), "Gatehouse's RBAC is missing: %v", err)
 	} else if err != nil {
 		d.failf("rbac", "check the apiserver's health and try again", "%v", err)
 	}
@@ -73,7 +73,7 @@ func (d doctor) checkRBAC(ctx context.Context, connection *rest.Config) error {
 		if len(differences) > shown {
 			text += fmt.Sprintf("; and %d more", len(differences)-shown)
 		}
-		remedy := runApply
+		remedy := d.install()
 		if d.policy.NeedsNamespaces() {
 			remedy += ", and see that `gatehouse controller` is running"
 		}

@@ -101,14 +101,14 @@ func (a *Administrator) isGatehouse(name string) bool {
 	}
 	context := a.file.Contexts[name]
 	cluster, user := a.file.Clusters[context.Cluster], a.file.AuthInfos[context.AuthInfo]
-	if cluster != nil && strings.TrimRight(cluster.Server, "/") == a.gatehouseURL {
+	if cluster != nil && (strings.TrimRight(cluster.Server, "/") == a.gatehouseURL || client.Within(a.gatehouseURL, cluster.Server)) {
 		return true
 	}
 	if cluster == nil || user == nil || user.Exec == nil {
 		return false
 	}
 	args := user.Exec.Args
-	return len(args) >= 2 && args[0] == "credential" && args[1] == cluster.Server
+	return len(args) >= 2 && args[0] == "credential" && client.Within(args[1], cluster.Server)
 }
 
 // contextAdvice names the file's other contexts that may reach the upstream.

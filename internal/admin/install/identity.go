@@ -50,6 +50,9 @@ func chooseIdentity(intent Intent, bound []config.RBAC, warn func(string)) (conf
 	if len(bound) > 0 && names.User == "" && names.ServiceAccount == "" {
 		names.User, names.ServiceAccount = bound[0].User, bound[0].ServiceAccount
 	}
+	if intent.Workload != nil && names.User == "" && names.ServiceAccount == "" {
+		names, _ = intent.Workload.Target.Identity(names)
+	}
 	for _, other := range bound {
 		was, now := Identity(other), Identity(names)
 		switch {

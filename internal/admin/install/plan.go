@@ -116,6 +116,9 @@ func newPlan(spec config.GatewaySpec, policy *authz.Policy, holds bool) (*Plan, 
 		if spec.PublicURL != "" && w.description == "ClusterRole "+p.instance.Proxy() {
 			annotate(w.object, publicURLAnnotation, spec.PublicURL)
 		}
+		if policy.Cluster() != "" && w.description == "ClusterRole "+p.instance.Proxy() {
+			annotate(w.object, clusterAnnotation, policy.Cluster())
+		}
 		p.objects = append(p.objects, w)
 	}
 	return p, nil

@@ -9,6 +9,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 // Intent is what an administrator has asked for, beyond the configuration.
@@ -23,6 +24,8 @@ type Intent struct {
 	Renewing bool
 	// NewConfiguration is set when init has just made the configuration.
 	NewConfiguration bool
+	// Workload is set if the configuration is that of a workload cluster.
+	Workload *Workload
 }
 
 // Prepare surveys the cluster, and refuses whatever looks like a slip: another
@@ -32,7 +35,10 @@ func (a *Administrator) Prepare(ctx context.Context, cfg *config.Config, intent 
 	spec := cfg.Gateway.Spec
 	spec.RBAC = intent.RBAC
 	a.target, a.gatehouseURL = TargetOf(spec.Upstream), spec.URL()
-	proved, err := a.checkCluster(ctx, intent)
+	if intent.Workload != nil {
+		a.target = intent.Workload.Target
+	}
+	proved, err := a.checkCluster(ctx, cfg.Policy.Cluster(), intent)
 	if err != nil {
 		return nil, err
 	}
@@ -65,6 +71,9 @@ func (a *Administrator) Prepare(ctx context.Context, cfg *config.Config, intent 
 			return nil, a.Explain(err)
 		}
 	}
+	if intent.Workload != nil && intent.Workload.Uninstall {
+		plan.objects, plan.namespaces = nil, nil
+	}
 	survey, err := plan.Survey(ctx, a.client, listing{a.client})
 	if err != nil {
 		return nil, a.Explain(err)
@@ -93,7 +102,10 @@ func (a *Administrator) withNamespaces(ctx context.Context, plan *Plan, cfg *con
 
 // checkCluster refuses a cluster other than the configuration's upstream. It
 // reports whether the two are known to be one.
-func (a *Administrator) checkCluster(ctx context.Context, intent Intent) (proved bool, err error) {
+func (a *Administrator) checkCluster(ctx context.Context, name string, intent Intent) (proved bool, err error) {
+	if intent.Workload != nil {
+		return a.checkWorkload(ctx, name, intent)
+	}
 	if intent.SkipTargetCheck {
 		return true, nil
 	}
@@ -114,18 +126,26 @@ func (a *Administrator) checkCluster(ctx context.Context, intent Intent) (proved
 	case match == NoSharedCA && !newCA && !throughOwnGatehouse:
 		return false, fmt.Errorf("changed nothing: %s has no CA in common with the configuration's upstream, %s, which did not say which cluster it is; %s%s",
 			host, targetHost, remedy, a.contextAdvice())
+	case match != Same:
+		return false, a.checkNotAWorkload(ctx, intent.RBAC.Instance)
 	}
-	return match == Same, nil
+	return true, nil
 }
 
 // checkPruning refuses changes that look like a slip rather than an edit.
 func (a *Administrator) checkPruning(cfg *config.Config, survey *Survey, clusterProved bool, intent Intent) error {
-	installedFor := survey.InstalledFor()
+	runWith := func(flag string) string {
+		if intent.Workload != nil {
+			return "add " + flag
+		}
+		return "run `gatehouse apply " + flag + "`"
+	}
+	installedFor := printable.Line(survey.InstalledFor())
 	otherGateway := installedFor != "" && installedFor != cfg.Gateway.Spec.PublicURL
 	// Even with the same tenants, their roles would be rewritten.
 	if otherGateway && !clusterProved {
 		return fmt.Errorf("changed nothing: this instance on %s was installed for another publicURL, %s, and nothing shows that this cluster is the upstream; "+
-			"name the right kubeconfig, or if only the address changed, run `gatehouse apply --skip-target-check`", a.connection.Host, installedFor)
+			"name the right kubeconfig, or if only the address changed, %s", a.connection.Host, installedFor, runWith("--skip-target-check"))
 	}
 	if !survey.Prunes() {
 		return nil
@@ -143,9 +163,9 @@ func (a *Administrator) checkPruning(cfg *config.Config, survey *Survey, cluster
 	host, names := a.connection.Host, summarize(removed)
 	if otherGateway && len(removed) > 0 && !intent.SkipTargetCheck {
 		return fmt.Errorf("changed nothing: this instance on %s was installed for another publicURL, %s, and would lose tenants%s; "+
-			"name the right kubeconfig, give this Gateway an rbac.instance of its own, or if only the address changed, run `gatehouse apply --skip-target-check`", host, installedFor, names)
+			"name the right kubeconfig, give this Gateway an rbac.instance of its own, or if only the address changed, %s", host, installedFor, names, runWith("--skip-target-check"))
 	}
-	const ifMeant = "or if this is meant, run `gatehouse apply --remove-all-tenants`"
+	ifMeant := "or if this is meant, " + runWith("--remove-all-tenants")
 	switch {
 	case intent.RemoveAllTenants:
 	case survey.RemovesLastTenant():
