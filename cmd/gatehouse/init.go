@@ -70,8 +70,8 @@ changed: its RBAC is applied, and the flags that would shape a new one are not.`
 }
 
 func (o *initOptions) run(cmd *cobra.Command) error {
-	if !slices.Contains([]string{"", "cert", "serviceaccount"}, o.credential) {
-		return fmt.Errorf("--credential %q is not a kind; use cert or serviceaccount", o.credential)
+	if err := checkCredentialKind(o.credential); err != nil {
+		return err
 	}
 	admin, err := o.connect()
 	if err != nil {
@@ -121,19 +121,26 @@ func (o *initOptions) run(cmd *cobra.Command) error {
 	_, err = fmt.Fprint(out, nextSteps(*o.path, cfg))
 	warnOfIssuers(cmd, spec)
 	if shortened {
-		warnOfShortCertificate(cmd, time.Until(end))
+		warnOfShortCertificate(cmd, time.Until(end), "gatehouse init")
 	}
 	return err
 }
 
-func warnOfShortCertificate(cmd *cobra.Command, left time.Duration) {
+func checkCredentialKind(kind string) error {
+	if !slices.Contains([]string{"", "cert", "serviceaccount"}, kind) {
+		return fmt.Errorf("--credential %q is not a kind; use cert or serviceaccount", kind)
+	}
+	return nil
+}
+
+func warnOfShortCertificate(cmd *cobra.Command, left time.Duration, renewal string) {
 	const day = 24 * time.Hour
 	lifetime := left.Round(time.Minute).String()
 	if left >= 2*day {
 		lifetime = fmt.Sprintf("%d days", left.Round(day)/day)
 	}
 	cmd.PrintErrf("\nwarning: the cluster signed the certificate for only %s, after which every request gets 503.\n"+
-		"Run `gatehouse init` on a schedule, or change to a service account's token, which does not expire: see docs/certificates.md.\n", lifetime)
+		"Run `%s` on a schedule, or change to a service account's token, which does not expire: see docs/certificates.md.\n", lifetime, renewal)
 }
 
 // warnOfIssuers finds a wrong address or CA before the first person signs in.

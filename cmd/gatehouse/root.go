@@ -30,7 +30,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newInitCommand(), newServeCommand(), newCheckCommand(), newManifestsCommand(), newApplyCommand(), newControllerCommand())
 	root.AddCommand(newExplainCommand(), newWhoCanCommand(), newDiffCommand(), newProfileCommand())
 	root.AddCommand(newCACommand(), newStateCommand(), newVersionCommand())
-	root.AddCommand(newAccessCommand(), newWhoAmICommand(), newRecordingCommand())
+	root.AddCommand(newAccessCommand(), newWhoAmICommand(), newRecordingCommand(), newClusterCommand())
 	for _, cmd := range root.Commands() {
 		pointToHelp(cmd)
 	}

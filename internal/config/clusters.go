@@ -81,7 +81,7 @@ func (c *Config) Cluster(name string) *v1.WorkloadCluster {
 }
 
 // checkClusters also makes each kubeconfig's path absolute, from the file that names it.
-func (c *Config) checkClusters() (problems document.Problems) {
+func (c *Config) checkClusters(mayLackSome bool) (problems document.Problems) {
 	spec, seen := &c.Gateway.Spec, map[string]document.Position{}
 	var names []string
 	for i := range c.Clusters {
@@ -96,7 +96,7 @@ func (c *Config) checkClusters() (problems document.Problems) {
 	}
 	for _, tenant := range c.Documents.Tenants {
 		name := tenant.Spec.Cluster
-		if _, known := seen[name]; name != "" && !known && !spec.Policy.FromCluster {
+		if _, known := seen[name]; name != "" && !known && !mayLackSome && !spec.Policy.FromCluster {
 			problems.Addf(tenant.Spec.Position.At("cluster"), "there is no WorkloadCluster %q; %s", name, suggestCluster(name, names))
 		}
 	}

@@ -19,7 +19,12 @@ type Files struct {
 	Contents []File
 
 	directory bool
+	// lacksClusters lets a tenant name a cluster that has no document.
+	lacksClusters bool
 }
+
+// IsDirectory reports whether Path is one.
+func (f Files) IsDirectory() bool { return f.directory }
 
 // File is one file of a configuration.
 type File struct {

@@ -57,7 +57,7 @@ func (f Files) Load() (*Config, error) {
 	if len(gateways) > 0 {
 		c.Gateway = gateways[0]
 		meaning = append(c.Gateway.complete(), c.fillSets()...)
-		meaning = append(meaning, c.checkClusters()...)
+		meaning = append(meaning, c.checkClusters(f.lacksClusters)...)
 		for i := range c.Documents.Tenants {
 			meaning = append(meaning, c.Gateway.Spec.CheckSources(&c.Documents.Tenants[i])...)
 		}
@@ -92,6 +92,13 @@ func (f Files) Load() (*Config, error) {
 	}
 	c.Policy = policy
 	return c, nil
+}
+
+// LoadWithoutAllClusters is Load for the commands that add and remove clusters,
+// before which tenants may name some that have no document.
+func (f Files) LoadWithoutAllClusters() (*Config, error) {
+	f.lacksClusters = true
+	return f.Load()
 }
 
 // decode adds the files' other documents to c, and returns their Gateways.

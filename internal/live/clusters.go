@@ -108,3 +108,11 @@ func (a *Assembler) withOwnCluster(tenant *authz.Tenant, clusters Clusters) *aut
 		return &refused
 	})
 }
+
+// HasClusterResource reports whether a resource is, or makes, a cluster of a name, in force or not.
+func (a *Assembly) HasClusterResource(name string) bool {
+	isNamed := func(cluster *v1.WorkloadCluster) bool { return cluster.Metadata.Name == name }
+	return slices.ContainsFunc(a.Outcomes, func(o Outcome) bool {
+		return (o.Kind == workload.Kind && o.Name == name) || slices.ContainsFunc(o.clusters, isNamed)
+	})
+}

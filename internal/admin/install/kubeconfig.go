@@ -53,13 +53,33 @@ func (a *Administrator) OpenOwnKubeconfig(path string) (*OwnKubeconfig, error) {
 		return nil, err
 	}
 	cluster, user := file.Clusters[entryName], file.AuthInfos[entryName]
-	if file.CurrentContext != entryName || cluster == nil || user == nil {
-		return nil, fmt.Errorf("%s was not written by init, which will not replace it; move it away, or keep it and use `gatehouse apply`", path)
+	if !isOwnKubeconfig(file) {
+		return nil, fmt.Errorf("%s was not written by init or `cluster add`, which will not replace it; move it away, or keep it and use `gatehouse apply`", path)
 	}
 	if cluster.Server == admin.Host && cluster.CertificateAuthority == "" {
 		cluster.CertificateAuthorityData = admin.CAData // the cluster's CA may have been rotated
 	}
 	return &OwnKubeconfig{admin: a.client, path: path, file: file, previous: user.Token}, nil
+}
+
+func isOwnKubeconfig(file *clientcmdapi.Config) bool {
+	return file.CurrentContext == entryName && file.Clusters[entryName] != nil && file.AuthInfos[entryName] != nil
+}
+
+// WroteKubeconfig reports whether a file is one that Save wrote.
+func WroteKubeconfig(path string) bool {
+	file, err := kubeconfig.Load(path)
+	return err == nil && isOwnKubeconfig(file)
+}
+
+// Redirect points a kubeconfig at the administrator's cluster, unless it is known to lead there.
+func (a *Administrator) Redirect(ctx context.Context, own *OwnKubeconfig) error {
+	match, err := a.target.Match(ctx, a.connection, a.client)
+	if err != nil || match == Same {
+		return err
+	}
+	own.file.Clusters[entryName], err = clusterOf(a.connection)
+	return err
 }
 
 func clusterOf(admin *rest.Config) (*clientcmdapi.Cluster, error) {

@@ -38,7 +38,7 @@ func (a *Administrator) Prepare(ctx context.Context, cfg *config.Config, intent 
 	if intent.Workload != nil {
 		a.target = intent.Workload.Target
 	}
-	proved, err := a.checkCluster(ctx, cfg.Policy.Cluster(), intent)
+	proved, err := a.checkTarget(ctx, cfg.Policy.Cluster(), intent)
 	if err != nil {
 		return nil, err
 	}
@@ -102,10 +102,7 @@ func (a *Administrator) withNamespaces(ctx context.Context, plan *Plan, cfg *con
 
 // checkCluster refuses a cluster other than the configuration's upstream. It
 // reports whether the two are known to be one.
-func (a *Administrator) checkCluster(ctx context.Context, name string, intent Intent) (proved bool, err error) {
-	if intent.Workload != nil {
-		return a.checkWorkload(ctx, name, intent)
-	}
+func (a *Administrator) checkCluster(ctx context.Context, intent Intent) (proved bool, err error) {
 	if intent.SkipTargetCheck {
 		return true, nil
 	}
@@ -126,10 +123,8 @@ func (a *Administrator) checkCluster(ctx context.Context, name string, intent In
 	case match == NoSharedCA && !newCA && !throughOwnGatehouse:
 		return false, fmt.Errorf("changed nothing: %s has no CA in common with the configuration's upstream, %s, which did not say which cluster it is; %s%s",
 			host, targetHost, remedy, a.contextAdvice())
-	case match != Same:
-		return false, a.checkNotAWorkload(ctx, intent.RBAC.Instance)
 	}
-	return true, nil
+	return match == Same, nil
 }
 
 // checkPruning refuses changes that look like a slip rather than an edit.

@@ -51,13 +51,21 @@ func (a *Administrator) readInstallation(ctx context.Context, instance string) (
 	return installation{exists: true, cluster: role.Annotations[clusterAnnotation]}, nil
 }
 
-// checkNotAWorkload is for a management cluster that has not been proved to be the upstream.
-func (a *Administrator) checkNotAWorkload(ctx context.Context, instance string) error {
-	found, err := a.readInstallation(ctx, instance)
-	if err != nil || found.cluster == "" {
-		return err
+// checkTarget is checkWorkload for a workload cluster. For the management cluster
+// it is checkCluster, which cannot tell the two apart if the upstream is not known.
+func (a *Administrator) checkTarget(ctx context.Context, name string, intent Intent) (proved bool, err error) {
+	if intent.Workload != nil {
+		return a.checkWorkload(ctx, name, intent)
 	}
-	return fmt.Errorf("changed nothing: %s is the workload cluster %.63q; add --cluster with that name, or name the management cluster's kubeconfig", a.Host(), found.cluster)
+	proved, err = a.checkCluster(ctx, intent)
+	if proved || err != nil {
+		return proved, err
+	}
+	found, err := a.readInstallation(ctx, intent.RBAC.Instance)
+	if err != nil || found.cluster == "" {
+		return false, err
+	}
+	return false, fmt.Errorf("changed nothing: %s is the workload cluster %.63q; add --cluster with that name, or name the management cluster's kubeconfig", a.Host(), found.cluster)
 }
 
 // checkWorkload refuses every cluster but the one of this name, since the RBAC
@@ -101,12 +109,19 @@ func (a *Administrator) checkWorkload(ctx context.Context, name string, intent I
 	isAnother := match == Different || (match == NoSharedCA && !newCA)
 	switch {
 	case isAnother:
-		return false, fmt.Errorf("changed nothing: %s is another cluster than %s, which is at %s; name the right kubeconfig, or if that one no longer exists, run `gatehouse cluster add %[2]s --skip-target-check` to put this one in its place%[4]s",
-			host, name, printable.Line(w.Target.Host()), a.contextAdvice())
+		return false, fmt.Errorf("changed nothing: %s is another cluster than %s, which is at %s; name the right kubeconfig, or if that one no longer exists, %s%s",
+			host, name, printable.Line(w.Target.Host()), w.remedyIfGone(name), a.contextAdvice())
 	case w.Uninstall && match != Same && !found.exists:
-		return false, fmt.Errorf("changed nothing: nothing shows that %s is the cluster %s; name the right kubeconfig, or if that cluster no longer exists, use --gone", host, name)
+		return false, fmt.Errorf("changed nothing: nothing shows that %s is the cluster %s; check the name and the kubeconfig, or if that cluster no longer exists, use --gone", host, name)
 	}
 	return match == Same, nil
+}
+
+func (w *Workload) remedyIfGone(name string) string {
+	if w.Uninstall {
+		return "use --gone"
+	}
+	return "put this one in its place with `gatehouse cluster add " + name + " --skip-target-check`"
 }
 
 // TargetAt is the cluster that a connection, which may be nil, leads to.
@@ -150,9 +165,12 @@ func TokenClaims(connection *rest.Config) (claims jwt.Claims) {
 	return claims
 }
 
-// RetireAccount deletes the ServiceAccount that `cluster add` makes, and so ends its tokens.
+// RetireAccount deletes the ServiceAccount in names, with its tokens, if it is the one that `cluster add` makes.
 func (a *Administrator) RetireAccount(ctx context.Context, names config.RBAC) error {
 	account := WorkloadIdentity(names, true).ServiceAccount
+	if names.ServiceAccount != account {
+		return nil
+	}
 	namespace, name, _ := strings.Cut(account, "/")
 	err := kube.Delete(ctx, a.client, "/api/v1/namespaces/"+namespace+"/serviceaccounts/"+name, metav1.DeleteOptions{})
 	if apierrors.IsNotFound(err) {
