@@ -119,7 +119,7 @@ func (r *responder) annotateRecording() { r.record.Annotate("gatehouse.dev/recor
 
 func (r *responder) describeSession(grant *authz.Grant, query url.Values) recording.Session {
 	return recording.Session{
-		ID: r.record.ID, User: r.sender.caller.String(), Tenant: grant.Tenant(), Profile: grant.Profile(),
+		ID: r.record.ID, User: r.sender.caller.String(), Cluster: grant.Cluster(), Tenant: grant.Tenant(), Profile: grant.Profile(),
 		Subresource: r.request.Subresource, Namespace: r.request.Namespace, Pod: r.request.Name,
 		Container: query.Get("container"), Command: query["command"],
 		Terminal: isSet(query["tty"]), TakesInput: isSet(query["stdin"]),

@@ -23,6 +23,7 @@ func (p *Proxy) serveOwnRoute(w *response, req *request, record *recorder) error
 	}
 	r := req.in.WithContext(audit.NewContext(req.in.Context(), &record.Record))
 	r.URL = &req.url
+	r.SetPathValue(protocol.ClusterValue, req.cluster)
 	p.routes.ServeHTTP(w, r)
 	w.WriteHeader(http.StatusOK)
 	if record.Code >= http.StatusBadRequest {

@@ -76,6 +76,10 @@ only if it was approved.`,
 		if _, err := fmt.Fprintln(cmd.OutOrStdout(), id); err != nil {
 			return err
 		}
+		// The tenant says which cluster it is for, whatever the context.
+		if request.Cluster != "" {
+			cmd.PrintErrf("You have asked for %s.\n", printable.Line(request.Grant()))
+		}
 		cmd.PrintErrf("Until %s, an approver can run: gatehouse access approve %s\n", tableTime(request.Until), id)
 		if !*wait {
 			return nil
@@ -138,14 +142,17 @@ func newAccessListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printList(cmd.OutOrStdout(), *output, list.Requests, "ID\tSTATUS\tREQUESTER\tTENANT\tPROFILE\tFOR\tUNTIL\tBY\tREASON", func(r protocol.AccessRequest) []string {
-			return printableCells([]string{
-				r.ID, string(r.Status), r.Requester, r.Tenant, r.Profile, protocol.ShortDuration(r.Duration()),
-				optionalTime(r.Until), cmp.Or(r.EndedBy, r.AnsweredBy), r.Reason,
-			})
-		})
+		const header = "ID\tSTATUS\tREQUESTER\tTENANT\tPROFILE\tFOR\tUNTIL\tBY\tREASON"
+		return printByCluster(cmd.OutOrStdout(), *output, list.Requests, header, "TENANT", requestCells, func(r protocol.AccessRequest) string { return r.Cluster })
 	}
 	return cmd
+}
+
+func requestCells(r protocol.AccessRequest) []string {
+	return printableCells([]string{
+		r.ID, string(r.Status), r.Requester, r.Tenant, r.Profile, protocol.ShortDuration(r.Duration()),
+		optionalTime(r.Until), cmp.Or(r.EndedBy, r.AnsweredBy), r.Reason,
+	})
 }
 
 func optionalTime(t time.Time) string {

@@ -4,12 +4,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
+
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 func listOutputFlag(cmd *cobra.Command) *string {
@@ -40,6 +43,18 @@ func printList[T any](out io.Writer, format string, rows []T, header string, cel
 		return table.Flush()
 	}
 	return fmt.Errorf("--output %q is not a format; give table or json", format)
+}
+
+// printByCluster is printList with the column CLUSTER put before another, but
+// only if some row is of a workload cluster.
+func printByCluster[T any](out io.Writer, format string, rows []T, header, before string, cells func(T) []string, cluster func(T) string) error {
+	if !slices.ContainsFunc(rows, func(row T) bool { return cluster(row) != "" }) {
+		return printList(out, format, rows, header, cells)
+	}
+	columns := strings.Split(header, "\t")
+	at := slices.Index(columns, before)
+	header = strings.Join(slices.Insert(columns, at, "CLUSTER"), "\t")
+	return printList(out, format, rows, header, func(row T) []string { return slices.Insert(cells(row), at, printable.Line(cluster(row))) })
 }
 
 // escapeControls escapes those that JSON lets stand and a terminal obeys, since

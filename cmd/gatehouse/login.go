@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/client/login"
 	"gatehouse.dev/gatehouse/internal/printable"
+	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
 func newLoginCommand() *cobra.Command {
@@ -23,9 +25,14 @@ func newLoginCommand() *cobra.Command {
 		Short: "Sign in and add a kubectl context that stays signed in",
 		Long: `Sign in to a Gatehouse, add a context to your kubeconfig and make it the
 current one. The kubeconfig holds no secret: kubectl gets its tokens from
-"gatehouse credential". Without flags, login opens your browser, or $BROWSER.`,
+"gatehouse credential". Without flags, login opens your browser, or $BROWSER.
+
+Each workload cluster in which you have a tenant gets a context too, named
+CONTEXT/CLUSTER, on the same sign-in. Running login again then adds and removes
+contexts without a new one. URL/clusters/NAME makes that cluster's the current one.`,
 		Example: `  gatehouse login https://k8s.example.com
   gatehouse login https://k8s.example.com --device
+  gatehouse login https://k8s.example.com/clusters/alpha
   gatehouse login https://127.0.0.1:8443 --ca-file ca.crt --token-file alice.token
   gatehouse login https://k8s.example.com --user deploy --password-file /run/secrets/password
   gatehouse login https://k8s.example.com --github-actions --audience gatehouse`,
@@ -35,9 +42,12 @@ current one. The kubeconfig holds no secret: kubectl gets its tokens from
 	flags := cmd.Flags()
 	flags.StringVar(&destination.Kubeconfig, "kubeconfig", "", "`file` to write (default: as kubectl, $KUBECONFIG or ~/.kube/config)")
 	flags.StringVar(&destination.Context, "context", "", "`name` of the context (default: the address)")
-	flags.StringVarP(&destination.Namespace, "namespace", "n", "", "the context's default `namespace` (default: the first that you have)")
+	flags.StringVarP(&destination.Namespace, "namespace", "n", "", "the current context's default `namespace` (default: the first that you have)")
+	fresh := flags.Bool("fresh", false, "sign in anew even if the last sign-in would do, as to become another user")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		result, err := login.Login(cmd.Context(), options(args[0]), destination)
+		chosen := options(args[0])
+		chosen.Fresh = *fresh
+		result, err := login.Login(cmd.Context(), chosen, destination)
 		if err != nil {
 			return err
 		}
@@ -89,25 +99,33 @@ func terminalOf(cmd *cobra.Command) login.Terminal {
 func printLogin(out io.Writer, result *login.Result) error {
 	who, destination := result.Who, result.Destination
 	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(w, "Signed in as %s, from %s.\n", printable.Line(who.User), printable.Line(who.Source))
-	if len(who.Grants) == 0 {
+	if result.Resumed {
+		fmt.Fprintf(w, "Still signed in as %s, from %s; --fresh signs in anew.\n", printable.Line(who.User), printable.Line(who.Source))
+	} else {
+		fmt.Fprintf(w, "Signed in as %s, from %s.\n", printable.Line(who.User), printable.Line(who.Source))
+	}
+	hasClusters := slices.ContainsFunc(result.Contexts, func(c login.Context) bool { return c.Cluster != "" })
+	switch {
+	case hasClusters:
+		printContexts(w, result)
+	case len(who.Grants) == 0:
 		whom := "an administrator"
 		if who.HelpURL != "" {
 			whom = "at " + printable.Line(who.HelpURL)
 		}
 		fmt.Fprintf(w, "\nNo tenant has you as a member yet, so requests will be refused. Ask %s to add you.\nYour groups: %s\n",
 			whom, cmp.Or(printable.Line(strings.Join(who.Groups, ", ")), "none"))
-	} else {
+	default:
 		fmt.Fprint(w, "\nTENANT\tPROFILE\tNAMESPACES\n")
-	}
-	for _, grant := range who.Grants {
-		namespaces := strings.Join(grant.Namespaces, ", ")
-		if !grant.Expires.IsZero() {
-			namespaces += " (until " + grant.Expires.Format(time.RFC3339) + ")"
+		for _, grant := range who.Grants {
+			fmt.Fprintln(w, grantCells(grant, ""))
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\n", printable.Line(grant.Tenant), printable.Line(cmp.Or(grant.Profile, "your own RBAC")), printable.Line(namespaces))
 	}
-	fmt.Fprintf(w, "\nThe current context is now %s, in %s", destination.Context, destination.Kubeconfig)
+	fmt.Fprintln(w)
+	for _, name := range result.Removed {
+		fmt.Fprintf(w, "Removed the context %s, since you have no tenant there.\n", printable.Line(name))
+	}
+	fmt.Fprintf(w, "The current context is now %s, in %s", destination.Context, destination.Kubeconfig)
 	if destination.Namespace != "" {
 		fmt.Fprintf(w, ", with the namespace %s", printable.Line(destination.Namespace))
 	}
@@ -116,4 +134,30 @@ func printLogin(out io.Writer, result *login.Result) error {
 		fmt.Fprintf(w, "This sign-in cannot renew itself, and lasts until %s.\n", who.Expires.Format(time.RFC3339))
 	}
 	return w.Flush()
+}
+
+// printContexts has a row for each grant, and for each that can be asked for.
+func printContexts(w io.Writer, result *login.Result) {
+	fmt.Fprint(w, "\nCONTEXT\tTENANT\tPROFILE\tNAMESPACES\n")
+	for _, context := range result.Contexts {
+		name := printable.Line(context.Name)
+		for _, grant := range result.Who.Grants {
+			if grant.Cluster == context.Cluster {
+				fmt.Fprintf(w, "%s\t%s\n", name, grantCells(grant, ""))
+			}
+		}
+		for _, o := range result.Who.OnRequest {
+			if o.Cluster == context.Cluster {
+				fmt.Fprintf(w, "%s\t%s\n", name, grantCells(protocol.Grant{Tenant: o.Tenant, Profile: o.Profile, Namespaces: o.Namespaces}, " (on request)"))
+			}
+		}
+	}
+}
+
+func grantCells(grant protocol.Grant, note string) string {
+	if !grant.Expires.IsZero() {
+		note = " (until " + grant.Expires.Format(time.RFC3339) + ")"
+	}
+	cells := []string{grant.Tenant, cmp.Or(grant.Profile, "your own RBAC"), strings.Join(grant.Namespaces, ", ") + note}
+	return strings.Join(printableCells(cells), "\t")
 }

@@ -13,7 +13,8 @@ func newLogoutCommand() *cobra.Command {
 		Use:   "logout [URL]",
 		Short: "Forget your tokens for a Gatehouse",
 		Long: `Forget every cached token for a Gatehouse, by default that of the current
-context, and ask the issuer to revoke the refresh token. The context stays.`,
+context, and ask the issuer to revoke the refresh token. That signs you out of all
+of its clusters. The contexts stay.`,
 		Example: `  gatehouse logout
   gatehouse logout https://k8s.example.com`,
 		Args: cobra.MaximumNArgs(1),

@@ -74,7 +74,8 @@ One without an outcome is still open, or Gatehouse crashed during it.`,
 			_, name, _ := strings.Cut(info.User, ":")
 			return *user != "" && *user != info.User && *user != name
 		})
-		return printList(cmd.OutOrStdout(), *output, infos, "ID\tSTARTED\tLENGTH\tBYTES\tUSER\tTENANT\tPOD\tOUTCOME\tCOMMAND", recordingCells)
+		const header = "ID\tSTARTED\tLENGTH\tBYTES\tUSER\tTENANT\tPOD\tOUTCOME\tCOMMAND"
+		return printByCluster(cmd.OutOrStdout(), *output, infos, header, "TENANT", recordingCells, func(info recording.Info) string { return info.Cluster })
 	}
 	return cmd
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/live"
+	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/credentials"
 )
@@ -24,15 +26,16 @@ const toStdout = "-"
 
 // tokenKubeconfig holds the flags with which `token create` writes a kubeconfig.
 type tokenKubeconfig struct {
-	path, namespace, caFile string
-	systemCA                bool
-	roots                   []byte
+	path, cluster, namespace, caFile string
+	systemCA                         bool
+	roots                            []byte
 }
 
 func tokenKubeconfigFlags(cmd *cobra.Command) *tokenKubeconfig {
 	var k tokenKubeconfig
 	flags := cmd.Flags()
 	flags.StringVar(&k.path, "kubeconfig", "", "new `file` to write a kubeconfig with the token to, or - for standard output")
+	flags.StringVar(&k.cluster, "cluster", "", "`name` of the workload cluster of that kubeconfig's current context (default: the first cluster that the user has)")
 	flags.StringVarP(&k.namespace, "namespace", "n", "", "that kubeconfig's default `namespace` (default: the first that the user has)")
 	flags.StringVar(&k.caFile, "ca-file", "", "PEM `file` of the CA for that kubeconfig (default: the one behind the Gateway's certificate)")
 	flags.BoolVar(&k.systemCA, "system-ca", false, "put no CA in that kubeconfig, as behind a gateway with a public certificate")
@@ -42,14 +45,16 @@ func tokenKubeconfigFlags(cmd *cobra.Command) *tokenKubeconfig {
 // prepare does all that can fail before there is a token.
 func (k *tokenKubeconfig) prepare(cmd *cobra.Command, spec config.GatewaySpec, store state.Marked, kind credentials.Kind) (err error) {
 	switch {
-	case k.path == "" && slices.ContainsFunc([]string{"kubeconfig", "namespace", "ca-file", "system-ca"}, cmd.Flags().Changed):
-		return errors.New("--kubeconfig needs a file, and --namespace, --ca-file and --system-ca need --kubeconfig")
+	case k.path == "" && slices.ContainsFunc([]string{"kubeconfig", "cluster", "namespace", "ca-file", "system-ca"}, cmd.Flags().Changed):
+		return errors.New("--kubeconfig needs a file, and --cluster, --namespace, --ca-file and --system-ca need --kubeconfig")
 	case k.path == "":
 		return nil
 	case kind == credentials.Join:
 		return errors.New("a join token is not accepted on the API, so it makes no kubeconfig; `gatehouse enroll` writes one")
 	case k.caFile != "" && k.systemCA:
 		return errors.New("give --ca-file or --system-ca, not both")
+	case k.cluster != "" && !protocol.IsClusterName(k.cluster):
+		return fmt.Errorf("%q is not a cluster's name; correct --cluster", k.cluster)
 	case k.namespace != "" && len(validation.IsDNS1123Label(k.namespace)) > 0:
 		return fmt.Errorf("%q is not a namespace's name; correct --namespace", k.namespace)
 	}
@@ -77,15 +82,14 @@ func (k *tokenKubeconfig) deliver(cmd *cobra.Command, cfg *config.Config, secret
 	if spec.PublicURL == "" {
 		cmd.PrintErrf("warning: the Gateway has no publicURL, so the kubeconfig points to %s\n", spec.URL())
 	}
-	file := tokenconfig.Kubeconfig{Server: spec.URL(), Roots: k.roots, User: id.User, Token: secret, Namespace: k.namespace}
-	if file.Namespace == "" {
-		policy, err := wholePolicy(cmd.Context(), cfg)
-		if err != nil {
+	policy, err := wholePolicy(cmd.Context(), cfg)
+	if err != nil {
+		policy = cfg.Policy
+		if k.namespace == "" {
 			cmd.PrintErrf("warning: the default namespace is chosen from the files alone; give --namespace, or mend this: %v\n", err)
-			policy = cfg.Policy
 		}
-		file.Namespace = firstNamespace(policy, id)
 	}
+	file := tokenconfig.Kubeconfig{Server: spec.URL(), Roots: k.roots, User: id.User, Token: secret, Contexts: k.contexts(cmd, policy, id)}
 	text, err := file.Encode()
 	if err != nil {
 		return err
@@ -119,9 +123,45 @@ func wholePolicy(ctx context.Context, cfg *config.Config) (*authz.Policy, error)
 	return assembly.Policy, nil
 }
 
-func firstNamespace(policy *authz.Policy, id *authn.Identity) string {
-	for _, membership := range policy.Memberships(id, time.Now()) {
-		for _, namespace := range membership.Grant.Namespaces() {
+// contexts returns one for each cluster in which the user has a grant or can ask
+// for one. The first is that of --cluster, or else of a cluster with a grant.
+func (k *tokenKubeconfig) contexts(cmd *cobra.Command, policy *authz.Policy, id *authn.Identity) []tokenconfig.Context {
+	var held, offered []tokenconfig.Context
+	for _, cluster := range append([]string{""}, policy.Clusters()...) {
+		var grants []*authz.Grant
+		for _, membership := range policy.In(cluster).Memberships(id, time.Now()) {
+			grants = append(grants, membership.Grant)
+		}
+		if len(grants) > 0 {
+			held = append(held, tokenconfig.Context{Cluster: cluster, Namespace: firstNamespace(grants)})
+			continue
+		}
+		for _, offer := range policy.In(cluster).OffersTo(id, time.Now()) {
+			grants = append(grants, offer.Grant)
+		}
+		if len(grants) > 0 {
+			offered = append(offered, tokenconfig.Context{Cluster: cluster, Namespace: firstNamespace(grants)})
+		}
+	}
+
+	all := slices.Concat(held, offered)
+	at := slices.IndexFunc(all, func(c tokenconfig.Context) bool { return c.Cluster == k.cluster })
+	switch {
+	case k.cluster != "" && at >= 0:
+		all[0], all[at] = all[at], all[0]
+	case k.cluster != "":
+		cmd.PrintErrf("warning: %s has no tenant in a cluster %s yet, so its requests there will be refused\n", id, k.cluster)
+		all = slices.Insert(all, 0, tokenconfig.Context{Cluster: k.cluster})
+	case len(all) == 0:
+		all = []tokenconfig.Context{{}}
+	}
+	all[0].Namespace = cmp.Or(k.namespace, all[0].Namespace)
+	return all
+}
+
+func firstNamespace(grants []*authz.Grant) string {
+	for _, grant := range grants {
+		for _, namespace := range grant.Namespaces() {
 			if len(validation.IsDNS1123Label(namespace)) == 0 {
 				return namespace
 			}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,23 +58,29 @@ func printWhoAmI(out io.Writer, who *protocol.WhoAmI) error {
 		line("Shells", "recorded")
 	}
 
-	var rows [][]string
+	type row struct {
+		cluster string
+		cells   []string
+	}
+	var rows []row
 	for _, g := range who.Grants {
 		access := "standing"
 		if g.Approval != "" {
 			access = "approval " + g.Approval
 		}
-		rows = append(rows, []string{g.Tenant, g.Profile, access, optionalTime(g.Expires), strings.Join(g.Namespaces, ",")})
+		rows = append(rows, row{g.Cluster, []string{g.Tenant, g.Profile, access, optionalTime(g.Expires), strings.Join(g.Namespaces, ",")}})
 	}
 	for _, o := range who.OnRequest {
 		access := "on request, up to " + protocol.ShortDuration(time.Duration(o.MaxSeconds)*time.Second)
-		rows = append(rows, []string{o.Tenant, o.Profile, access, "", strings.Join(o.Namespaces, ",")})
+		rows = append(rows, row{o.Cluster, []string{o.Tenant, o.Profile, access, "", strings.Join(o.Namespaces, ",")}})
 	}
 	if len(rows) == 0 {
 		line("Grants", "none")
 	} else {
 		text.WriteString("\n")
-		if err := printList(&text, "table", rows, "TENANT\tPROFILE\tACCESS\tUNTIL\tNAMESPACES", printableCells); err != nil {
+		slices.SortStableFunc(rows, func(a, b row) int { return cmp.Compare(a.cluster, b.cluster) })
+		cells, cluster := func(r row) []string { return printableCells(r.cells) }, func(r row) string { return r.cluster }
+		if err := printByCluster(&text, "table", rows, "TENANT\tPROFILE\tACCESS\tUNTIL\tNAMESPACES", "TENANT", cells, cluster); err != nil {
 			return err
 		}
 	}

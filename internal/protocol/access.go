@@ -51,6 +51,8 @@ type AccessRequest struct {
 	Status    AccessStatus `json:"status"`
 	Requester string       `json:"requester"`
 	Email     string       `json:"email,omitempty"`
+	// Cluster is the tenant's, or empty for the management cluster.
+	Cluster string `json:"cluster,omitempty"`
 	AccessAsk
 	Created time.Time `json:"created"`
 	// Until is when a pending request expires, or an approval ends or ended.
@@ -98,4 +100,12 @@ func (a AccessAsk) Grant() string {
 		return "tenant " + a.Tenant
 	}
 	return a.Profile + " in tenant " + a.Tenant
+}
+
+// Grant also names a workload cluster.
+func (r AccessRequest) Grant() string {
+	if r.Cluster == "" {
+		return r.AccessAsk.Grant()
+	}
+	return r.AccessAsk.Grant() + " of cluster " + r.Cluster
 }

@@ -34,6 +34,9 @@ type WellKnown struct {
 	// Password and Gateway say what the token endpoint accepts.
 	Password bool `json:"password,omitempty"`
 	Gateway  bool `json:"gateway,omitempty"`
+	// Cluster is the name after ClustersPrefix in the request's path, if it had one.
+	// It does not say that there is such a cluster.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 // Login is an issuer and the public client to use there.

@@ -28,7 +28,9 @@ type Session struct {
 	// ID is the request's audit ID.
 	ID string `json:"id"`
 	// User is the caller, as SOURCE:USER.
-	User    string `json:"user"`
+	User string `json:"user"`
+	// Cluster is empty for the management cluster.
+	Cluster string `json:"cluster,omitempty"`
 	Tenant  string `json:"tenant"`
 	Profile string `json:"profile,omitempty"`
 	// Subresource is exec or attach.

@@ -5,15 +5,14 @@ import (
 
 	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
 // Kind is that of the documents.
 const Kind = "WorkloadCluster"
 
 // IsName reports whether a cluster can have this name.
-func IsName(name string) bool {
-	return len(name) <= validation.DNS1123LabelMaxLength && len(validation.IsDNS1123Subdomain(name)) == 0
-}
+func IsName(name string) bool { return protocol.IsClusterName(name) }
 
 // Check returns what is wrong with a document by itself. Only one that is
 // written out in a file may name a kubeconfig.

@@ -5,6 +5,7 @@ package tokenconfig
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -22,6 +23,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/files/atomicfile"
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
+	"gatehouse.dev/gatehouse/internal/protocol"
 	"gatehouse.dev/gatehouse/internal/state"
 	"gatehouse.dev/gatehouse/internal/state/keyring"
 )
@@ -33,21 +35,35 @@ const heading = "# From `gatehouse token create`. It holds a token, so keep it p
 type Kubeconfig struct {
 	Server string
 	// Roots are PEM, or nil for the system's.
-	Roots                  []byte
-	User, Token, Namespace string
+	Roots       []byte
+	User, Token string
+	// Contexts has the current one first.
+	Contexts []Context
 }
+
+// Context is one cluster's. Cluster is empty for the management cluster.
+type Context struct{ Cluster, Namespace string }
 
 // Encode returns the file's text.
 func (k Kubeconfig) Encode() ([]byte, error) {
-	cluster := strings.TrimPrefix(k.Server, "https://")
-	name := k.User + "@" + cluster
-	text, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{cluster: {Server: k.Server, CertificateAuthorityData: k.Roots}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: k.Token}},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: cluster, AuthInfo: name, Namespace: k.Namespace}},
-		CurrentContext: name,
-	})
+	host := strings.TrimPrefix(k.Server, "https://")
+	user, file := k.User+"@"+host, clientcmdapi.NewConfig()
+	file.AuthInfos[user] = &clientcmdapi.AuthInfo{Token: k.Token}
+	for _, c := range k.Contexts {
+		name, cluster := contextName(user, c.Cluster), protocol.ClusterURL(host, c.Cluster)
+		file.Clusters[cluster] = &clientcmdapi.Cluster{Server: protocol.ClusterURL(k.Server, c.Cluster), CertificateAuthorityData: k.Roots}
+		file.Contexts[name] = &clientcmdapi.Context{Cluster: cluster, AuthInfo: user, Namespace: c.Namespace}
+		file.CurrentContext = cmp.Or(file.CurrentContext, name)
+	}
+	text, err := clientcmd.Write(*file)
 	return append([]byte(heading), text...), err
+}
+
+func contextName(user, cluster string) string {
+	if cluster == "" {
+		return user
+	}
+	return user + "/" + cluster
 }
 
 // CheckPath fails unless path is free, or holds an earlier kubeconfig from
@@ -77,7 +93,16 @@ func isOwn(path string) bool {
 		return false
 	}
 	file, err := kubeconfig.Load(path)
-	return err == nil && len(file.Clusters) == 1 && len(file.AuthInfos) == 1 && len(file.Contexts) == 1
+	if err != nil || len(file.AuthInfos) != 1 || len(file.Clusters) != len(file.Contexts) {
+		return false
+	}
+	for name, context := range file.Contexts {
+		_, cluster := protocol.SplitClusterURL("https://" + context.Cluster)
+		if len(file.Contexts) > 1 && name != contextName(context.AuthInfo, cluster) {
+			return false
+		}
+	}
+	return len(file.Contexts) > 0
 }
 
 // Write replaces the file at a path that has passed CheckPath. In a directory

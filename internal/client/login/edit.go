@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -60,6 +61,16 @@ func setEntry[T any](list, name, key string, body T) change {
 		setName(field(item, "name"), name)
 		*field(item, key) = *parsed.Content[0]
 		items.Content = append(items.Content, item)
+		return nil
+	}
+}
+
+func removeEntry(list, name string) change {
+	return func(root *yaml.Node) error {
+		items := lookup(root, list)
+		if item := named(items, name); item != nil {
+			items.Content = slices.DeleteFunc(items.Content, func(other *yaml.Node) bool { return other == item })
+		}
 		return nil
 	}
 }

@@ -52,6 +52,11 @@ type faults struct {
 	keyMembers string
 	// offer changes the login that Gatehouse offers.
 	offer func(*protocol.Login)
+	// grants and offers, if there are any, replace the one grant.
+	grants []protocol.Grant
+	offers []protocol.Offer
+	// mountedAt is a path that a gateway takes off before Gatehouse sees it.
+	mountedAt string
 }
 
 func newFake(t *testing.T) *fake {
@@ -101,16 +106,25 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = r.ParseForm()
 	f.forms[r.URL.Path] = r.PostForm
 	answer := json.NewEncoder(w).Encode
-	switch r.URL.Path {
+	path, cluster := strings.TrimPrefix(r.URL.Path, f.faults.mountedAt), ""
+	if rest, ok := strings.CutPrefix(path, protocol.ClustersPrefix); ok {
+		cluster, _, _ = strings.Cut(rest, "/")
+		path = rest[len(cluster):]
+	}
+	switch path {
 	case protocol.WellKnownPath:
-		_ = answer(protocol.WellKnown{Logins: []protocol.Login{f.login()}, Password: true})
+		_ = answer(protocol.WellKnown{Logins: []protocol.Login{f.login()}, Password: true, Cluster: cluster})
 	case protocol.TokenPath:
 		_ = answer(protocol.TokenResponse{AccessToken: rand.Text(), ExpiresIn: 900})
 	case protocol.WhoAmIPath:
 		if r.Header.Get("Authorization") == "Bearer "+f.faults.refusedToken {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
-		_ = answer(protocol.WhoAmI{Source: "corp", User: f.faults.user, Grants: []protocol.Grant{{Tenant: "a", Namespaces: []string{"dev", "prod"}}}})
+		who := protocol.WhoAmI{Source: "corp", User: f.faults.user, Grants: f.faults.grants, OnRequest: f.faults.offers}
+		if who.Grants == nil {
+			who.Grants = []protocol.Grant{{Tenant: "a", Namespaces: []string{"dev", "prod"}}}
+		}
+		_ = answer(who)
 	case "/.well-known/openid-configuration", "/moved/discovery":
 		endpoint := f.URL + "/token"
 		if f.faults.tokenEndpoint != "" {

@@ -114,7 +114,8 @@ func replaceRoots(ctx context.Context, server *client.Server, roots []byte) erro
 
 func rootChanges(file *clientcmdapi.Config, server *client.Server, roots []byte) (changes []change) {
 	for name, cluster := range file.Clusters {
-		isSame := cluster.Server == server.URL && bytes.Equal(cluster.CertificateAuthorityData, server.Roots)
+		gatehouse, _ := protocol.SplitClusterURL(cluster.Server)
+		isSame := (cluster.Server == server.URL || gatehouse == server.URL) && bytes.Equal(cluster.CertificateAuthorityData, server.Roots)
 		if isSame && strings.HasPrefix(name, entryPrefix) {
 			changes = append(changes, setClusterRoots(name, roots))
 		}

@@ -2,24 +2,22 @@ package login
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	clientcmdv1 "k8s.io/client-go/tools/clientcmd/api/v1"
 
 	"gatehouse.dev/gatehouse/internal/client"
 	"gatehouse.dev/gatehouse/internal/files/pemfile"
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
+	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
 // entryPrefix names a context's cluster and user, and marks them as login's.
@@ -77,17 +75,22 @@ func (k *kubeconfigs) add(config *clientcmdapi.Config) {
 }
 
 func (k *kubeconfigs) madeByLogin(name string) bool {
-	entry := k.merged.Contexts[name]
-	return entry != nil && strings.HasPrefix(entry.AuthInfo, entryPrefix) && entry.Cluster == entry.AuthInfo
+	cluster, hasEntries := clusterOf(k.merged.Contexts[name])
+	if !hasEntries || cluster == "" {
+		return hasEntries
+	}
+	_, marked := markOf(k.merged.Contexts[name])
+	return marked
 }
 
-// serverOf returns the server of a context that login made, or "".
+// serverOf returns the Gatehouse of a context that has login's entries, or "".
 func (k *kubeconfigs) serverOf(name string) string {
-	if !k.madeByLogin(name) {
+	cluster, hasEntries := clusterOf(k.merged.Contexts[name])
+	if !hasEntries {
 		return ""
 	}
-	if cluster := k.merged.Clusters[k.merged.Contexts[name].Cluster]; cluster != nil {
-		return cluster.Server
+	if entry := k.merged.Clusters[k.merged.Contexts[name].Cluster]; entry != nil {
+		return strings.TrimSuffix(entry.Server, protocol.ClusterURL("", cluster))
 	}
 	return ""
 }
@@ -95,7 +98,7 @@ func (k *kubeconfigs) serverOf(name string) string {
 // contextsOf returns the contexts that login made for a server, the current one first.
 func (k *kubeconfigs) contextsOf(server string) []string {
 	names := slices.Sorted(maps.Keys(k.merged.Contexts))
-	names = slices.DeleteFunc(names, func(name string) bool { return k.serverOf(name) != server })
+	names = slices.DeleteFunc(names, func(name string) bool { return !k.madeByLogin(name) || k.serverOf(name) != server })
 	if at := slices.Index(names, k.merged.CurrentContext); at > 0 {
 		names[0], names[at] = names[at], names[0]
 	}
@@ -112,14 +115,16 @@ func (k *kubeconfigs) unattended(server string) []string {
 	})
 }
 
-// target is the context that a login will write, and what it inherits.
+// target is where a login will write, and what it inherits.
 type target struct {
 	files *kubeconfigs
-	// context is the context's name, and entry that of its cluster and user.
+	// context is the name of the management cluster's context, with which the
+	// others' start. entry is the name of their user.
 	context, entry string
-	namespace      string
-	roots          []byte
-	route          client.Route
+	// preferred is the context to make current, if the login still has it.
+	preferred string
+	roots     []byte
+	route     client.Route
 }
 
 func findTarget(destination Destination, server string) (*target, error) {
@@ -127,22 +132,30 @@ func findTarget(destination Destination, server string) (*target, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &target{files: files, context: cmp.Or(destination.Context, strings.TrimPrefix(server, "https://"))}
-	if earlier := files.contextsOf(server); len(earlier) > 0 {
-		t.context = cmp.Or(destination.Context, earlier[0])
-		model := earlier[0]
-		if slices.Contains(earlier, t.context) {
-			model = t.context
+	name, earlier := destination.Context, files.contextsOf(server)
+	if name == "" && len(earlier) > 0 {
+		name = earlier[0]
+	}
+	t := &target{files: files, context: cmp.Or(name, strings.TrimPrefix(server, "https://"))}
+	// model is a context of the same login, which may have none for the management cluster.
+	model := t.context
+	if files.merged.Contexts[model] == nil {
+		if at := slices.IndexFunc(earlier, func(other string) bool { return files.isMarkedAs(other, t.context) }); at >= 0 {
+			model = earlier[at]
 		}
-		if err := t.inherit(files.merged.Clusters[files.merged.Contexts[model].Cluster]); err != nil {
+	}
+	if len(earlier) > 0 {
+		donor := earlier[max(0, slices.Index(earlier, model))]
+		if err := t.inherit(files.merged.Clusters[files.merged.Contexts[donor].Cluster]); err != nil {
 			return nil, err
 		}
 	}
-	if existing := files.merged.Contexts[t.context]; existing != nil {
-		if !files.madeByLogin(t.context) {
+	if existing := files.merged.Contexts[model]; existing != nil {
+		if !files.madeByLogin(model) {
 			return nil, fmt.Errorf("%s already has a context %q that gatehouse login did not make; choose another name with --context", existing.LocationOfOrigin, t.context)
 		}
-		t.entry, t.namespace = existing.AuthInfo, existing.Namespace
+		t.context, t.entry = files.nameOfLogin(model), existing.AuthInfo
+		t.preferred = cmp.Or(destination.Context, files.merged.CurrentContext)
 		return t, nil
 	}
 	// A context that was renamed still uses the entries of its old name.
@@ -176,79 +189,4 @@ func (t *target) inherit(cluster *clientcmdapi.Cluster) (err error) {
 		}
 	}
 	return nil
-}
-
-// write puts each entry in the file that defines it now, or else in the
-// primary one, and returns the context's file.
-func (t *target) write(ctx context.Context, server *client.Server, method Method, namespace string) (string, error) {
-	command, err := ownCommand()
-	if err != nil {
-		return "", err
-	}
-	environment, err := recordRoute(server, t.route)
-	if err != nil {
-		return "", err
-	}
-	clusterFile, userFile, contextFile := t.files.primary, t.files.primary, t.files.primary
-	if existing := t.files.merged.Clusters[t.entry]; existing != nil {
-		clusterFile = existing.LocationOfOrigin
-	}
-	if existing := t.files.merged.AuthInfos[t.entry]; existing != nil {
-		userFile = existing.LocationOfOrigin
-	}
-	if existing := t.files.merged.Contexts[t.context]; existing != nil {
-		contextFile = existing.LocationOfOrigin
-	}
-	if len(client.OwnCAs(server.Roots)) > 0 {
-		absolute, err := filepath.Abs(clusterFile)
-		if err != nil {
-			return "", err
-		}
-		environment = append(environment, clientcmdv1.ExecEnvVar{Name: fileVariable, Value: absolute})
-	}
-	changes := map[string][]change{}
-	changes[clusterFile] = append(changes[clusterFile], setEntry("clusters", t.entry, "cluster", clientcmdv1.Cluster{
-		Server: server.URL, CertificateAuthorityData: server.Roots, TLSServerName: t.route.ServerName, ProxyURL: t.route.ProxyURL,
-	}))
-	changes[userFile] = append(changes[userFile], setEntry("users", t.entry, "user", clientcmdv1.AuthInfo{Exec: &clientcmdv1.ExecConfig{
-		APIVersion:         execAPIVersion,
-		Command:            command,
-		Args:               append([]string{"credential", server.URL}, method.flags()...),
-		Env:                environment,
-		InstallHint:        "Install gatehouse, then run: " + method.loginCommand(server.URL),
-		InteractiveMode:    clientcmdv1.IfAvailableExecInteractiveMode,
-		ProvideClusterInfo: true,
-	}}))
-	changes[contextFile] = append(changes[contextFile], setEntry("contexts", t.context, "context", clientcmdv1.Context{
-		Cluster: t.entry, AuthInfo: t.entry, Namespace: namespace,
-	}))
-	changes[t.files.primary] = append(changes[t.files.primary], setCurrentContext(t.context))
-	// The context becomes current only once everything that it needs is there.
-	for _, path := range []string{clusterFile, userFile, contextFile} {
-		if path != t.files.primary && changes[path] != nil {
-			if err := editKubeconfig(ctx, path, changes[path]); err != nil {
-				return "", err
-			}
-			delete(changes, path)
-		}
-	}
-	return contextFile, editKubeconfig(ctx, t.files.primary, changes[t.files.primary])
-}
-
-// ownCommand returns an absolute path, because desktop tools run plugins
-// without the shell's PATH. It prefers the one on PATH, which is often a link
-// that survives upgrades.
-func ownCommand() (string, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return "", fmt.Errorf("find this program's own path: %w", err)
-	}
-	if onPath, err := exec.LookPath("gatehouse"); err == nil && filepath.IsAbs(onPath) {
-		a, errA := os.Stat(self)
-		b, errB := os.Stat(onPath)
-		if errA == nil && errB == nil && os.SameFile(a, b) {
-			return onPath, nil
-		}
-	}
-	return self, nil
 }

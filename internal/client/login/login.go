@@ -3,7 +3,6 @@ package login
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -18,6 +17,8 @@ type Options struct {
 	Trust    client.Trust
 	Method   Method
 	Terminal Terminal
+	// Fresh makes a login sign in, even where it could go on with the last sign-in.
+	Fresh bool
 }
 
 // Destination says where a login goes. Every field has a default.
@@ -31,14 +32,19 @@ type Destination struct {
 // Result describes a finished login.
 type Result struct {
 	Who *protocol.WhoAmI
-	// Destination has its defaults filled in.
+	// Destination is the current context.
 	Destination Destination
+	// Contexts has one for each cluster. Removed are those of clusters that the caller has left.
+	Contexts []Context
+	Removed  []string
+	// Resumed says that no sign-in was needed.
+	Resumed bool
 	// Renews is false when the person must sign in again once the token expires.
 	Renews bool
 }
 
-// Login signs in, and makes a kubeconfig context that stays signed in the
-// current one. Nothing is written unless Gatehouse accepts the credential.
+// Login signs in, writes a context that stays signed in for each of the caller's
+// clusters, and makes one current. Nothing is written unless Gatehouse accepts the credential.
 func Login(ctx context.Context, options Options, destination Destination) (*Result, error) {
 	address, err := client.ParseURL(options.URL)
 	if err != nil {
@@ -49,6 +55,10 @@ func Login(ctx context.Context, options Options, destination Destination) (*Resu
 	}
 	if destination.Namespace != "" && len(validation.IsDNS1123Label(destination.Namespace)) > 0 {
 		return nil, fmt.Errorf("%q is not a namespace's name; correct --namespace", destination.Namespace)
+	}
+	address, cluster, err := splitAddress(ctx, options.Trust, destination.Kubeconfig, address)
+	if err != nil {
+		return nil, err
 	}
 	// Problems with the kubeconfig surface before anyone goes to a browser.
 	target, err := findTarget(destination, address)
@@ -68,38 +78,53 @@ func Login(ctx context.Context, options Options, destination Destination) (*Resu
 		return nil, err
 	}
 	a := &account{server: server, method: options.Method, terminal: options.Terminal}
-	if err := a.choose(ctx); err != nil {
-		return nil, err
+	result := &Result{}
+	var current *session
+	if !options.Fresh {
+		current, result.Who = a.resume(ctx, target)
 	}
-	fresh, who, err := a.signIn(ctx)
-	if err != nil {
-		return nil, err
-	}
-
-	a.method, err = a.method.lasting()
-	if err != nil {
-		return nil, err
-	}
-	if a.method.cached() {
-		a.method.User = who.User
-		fresh.Method = a.method
-		if err := a.remember(ctx, fresh); err != nil {
+	result.Resumed = result.Who != nil
+	if !result.Resumed {
+		current, result.Who, err = a.begin(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if destination.Namespace == "" {
-		destination.Namespace = defaultNamespace(who.Grants, target.namespace)
-	}
-	server, err = a.followAtLogin(ctx, fresh.Token, target.route)
+
+	contexts, err := target.lay(reachesOf(result.Who), cluster, destination.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	destination.Context = target.context
-	destination.Kubeconfig, err = target.write(ctx, server, a.method, destination.Namespace)
+	server, err = a.followAtLogin(ctx, current.Token, target.route)
 	if err != nil {
 		return nil, err
 	}
-	return &Result{Who: who, Destination: destination, Renews: fresh.RefreshToken != "" || a.method.unattended()}, nil
+	file, err := target.write(ctx, server, a.method, contexts)
+	if err != nil {
+		return nil, err
+	}
+	result.Destination = Destination{Kubeconfig: file, Context: contexts.current.Name, Namespace: contexts.current.Namespace}
+	result.Contexts, result.Removed = contexts.contexts, contexts.removed
+	result.Renews = current.RefreshToken != "" || a.method.unattended()
+	return result, nil
+}
+
+// begin signs in, and leaves the method as later runs can repeat it.
+func (a *account) begin(ctx context.Context) (*session, *protocol.WhoAmI, error) {
+	if err := a.choose(ctx); err != nil {
+		return nil, nil, err
+	}
+	fresh, who, err := a.signIn(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	a.method, err = a.method.lasting()
+	if err != nil || !a.method.cached() {
+		return fresh, who, err
+	}
+	a.method.User = who.User
+	fresh.Method = a.method
+	return fresh, who, a.remember(ctx, fresh)
 }
 
 func (a *account) remember(ctx context.Context, fresh *session) error {
@@ -109,21 +134,4 @@ func (a *account) remember(ctx context.Context, fresh *session) error {
 	}
 	defer slot.close()
 	return slot.save(fresh)
-}
-
-// defaultNamespace keeps the context's namespace while it is still granted.
-func defaultNamespace(grants []protocol.Grant, previous string) string {
-	var granted []string
-	for _, grant := range grants {
-		granted = append(granted, grant.Namespaces...)
-	}
-	if previous != "" && (slices.Contains(granted, previous) || slices.Contains(granted, "*")) {
-		return previous
-	}
-	for _, namespace := range granted {
-		if namespace != "*" {
-			return namespace
-		}
-	}
-	return ""
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"gatehouse.dev/gatehouse/internal/client"
+	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
 // LoggedOut describes a finished logout.
@@ -39,12 +40,19 @@ func Logout(ctx context.Context, address, kubeconfigPath string, terminal Termin
 	if err != nil {
 		return nil, err
 	}
-	if files != nil {
-		result.Unattended = files.unattended(result.Server)
-	}
 	paths, err := sessionFiles(result.Server)
+	// A workload cluster's address stands for its Gatehouse, unless somebody signed in to that very address.
+	gatehouse, cluster := protocol.SplitClusterURL(result.Server)
+	isItsOwn := len(paths) > 0 || (files != nil && len(files.contextsOf(result.Server)) > 0)
+	if cluster != "" && !isItsOwn {
+		result.Server = gatehouse
+		paths, err = sessionFiles(gatehouse)
+	}
 	if err != nil {
 		return nil, err
+	}
+	if files != nil {
+		result.Unattended = files.unattended(result.Server)
 	}
 	for _, path := range paths {
 		if err := forget(ctx, path, terminal); err != nil {

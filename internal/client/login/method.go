@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"gatehouse.dev/gatehouse/internal/client"
@@ -136,6 +137,24 @@ func (m Method) flags() []string {
 		}
 	}
 	return flags
+}
+
+// methodOf undoes flags. It reports whether they are all as that writes them.
+func methodOf(flags []string) (m Method, understood bool) {
+	switches := map[string]*bool{"--device": &m.Device, "--github-actions": &m.GitHubActions, "--negotiate": &m.Negotiate}
+	values := map[string]*string{
+		"--source": &m.Source, "--redirect-url": &m.RedirectURL, "--user": &m.User,
+		"--password-file": &m.PasswordFile, "--token-file": &m.TokenFile, "--audience": &m.Audience, "--spn": &m.SPN,
+	}
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		if switches[name] != nil {
+			*switches[name] = true
+		} else if values[name] != nil {
+			*values[name] = value
+		}
+	}
+	return m, slices.Equal(m.flags(), flags) && m.kind() != kindUnchosen
 }
 
 // loginCommand is the command that signs in again, quoted for a shell.

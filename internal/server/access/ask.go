@@ -38,7 +38,8 @@ func (d *Desk) Request(ctx context.Context, caller Caller, ask protocol.AccessAs
 		return protocol.AccessRequest{}, refusal.New(http.StatusBadRequest, "the reason %v; give one short line", err)
 	}
 	policy, spec := d.Current()
-	keys, err := offerKeys(policy.OffersTo(caller.Identity, time.Now()), caller, ask)
+	offers := policy.OffersTo(caller.Identity, time.Now())
+	keys, err := offerKeys(offers, caller, ask)
 	if err != nil {
 		return protocol.AccessRequest{}, err
 	}
@@ -57,8 +58,9 @@ func (d *Desk) Request(ctx context.Context, caller Caller, ask protocol.AccessAs
 		return protocol.AccessRequest{}, err
 	}
 	now := time.Now().UTC()
+	offer := offers[slices.IndexFunc(offers, func(o authz.Offer) bool { return o.Key == keys[0] })]
 	c := approvals.Case{Request: approvals.Request{
-		ID: approvals.NewID(), Requester: approvals.PersonOf(caller.Identity), Tenant: ask.Tenant, Profile: ask.Profile,
+		ID: approvals.NewID(), Requester: approvals.PersonOf(caller.Identity), Cluster: offer.Grant.Cluster(), Tenant: ask.Tenant, Profile: ask.Profile,
 		Duration: ask.Duration(), Reason: ask.Reason, Offers: keys, Created: now, AnswerBy: now.Add(spec.AccessRequests.ExpireAfter),
 	}}
 	if err := d.write(ctx, caller.Author, "request", c, c.Request); err != nil {

@@ -99,7 +99,7 @@ func (d *Desk) get(ctx context.Context, id string) (approvals.Case, error) {
 func (d *Desk) write(ctx context.Context, author audit.Author, verb string, c approvals.Case, record approvals.Record) error {
 	seen := describe(c)
 	details := map[string]string{
-		"requester": seen.Requester, "tenant": c.Tenant, "profile": c.Profile,
+		"requester": seen.Requester, "cluster": c.Cluster, "tenant": c.Tenant, "profile": c.Profile,
 		"duration": protocol.ShortDuration(c.Duration), "request-reason": c.Reason, "note": seen.Note,
 	}
 	if !seen.Until.IsZero() {
@@ -133,7 +133,7 @@ func (d *Desk) announce(c approvals.Case) protocol.AccessRequest {
 
 func describe(c approvals.Case) protocol.AccessRequest {
 	seen := protocol.AccessRequest{
-		ID: c.ID, Status: c.Status(time.Now()), Requester: c.Requester.String(), Email: c.Requester.Email,
+		ID: c.ID, Status: c.Status(time.Now()), Requester: c.Requester.String(), Email: c.Requester.Email, Cluster: c.Cluster,
 		AccessAsk: protocol.AccessAsk{Tenant: c.Tenant, Profile: c.Profile, Seconds: int64(c.Duration / time.Second), Reason: c.Reason},
 		Created:   c.Created, Until: c.AnswerBy,
 	}

@@ -128,7 +128,11 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, route route) err
 	return route.serve(w, req)
 }
 
-func wellKnown(r *request) (protocol.WellKnown, error) { return r.set.WellKnown(), nil }
+func wellKnown(r *request) (protocol.WellKnown, error) {
+	answer := r.set.WellKnown()
+	answer.Cluster = r.PathValue(protocol.ClusterValue)
+	return answer, nil
+}
 
 // inJSON answers with what handle returns.
 func inJSON[T any](handle func(*request) (T, error)) func(http.ResponseWriter, *request) error {

@@ -58,6 +58,7 @@ func (p Person) String() string {
 type Request struct {
 	ID        string        `json:"id"`
 	Requester Person        `json:"requester"`
+	Cluster   string        `json:"cluster,omitempty"`
 	Tenant    string        `json:"tenant"`
 	Profile   string        `json:"profile,omitempty"`
 	Duration  time.Duration `json:"duration"`
