@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 
+	"go.yaml.in/yaml/v3"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -15,8 +17,9 @@ import (
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
 )
 
-// maxKubeconfigBytes leaves room for a long bundle of roots.
-const maxKubeconfigBytes = 256 << 10
+// maxKubeconfigBytes is five times Cluster API's. The controller and `serve` hold
+// one for each cluster, of which a tenant can make hundreds.
+const maxKubeconfigBytes = 32 << 10
 
 // Connection reads a kubeconfig from a Secret, and takes only an address, roots
 // and a credential from it. What it returns dials only allowed servers, and no proxy.
@@ -55,15 +58,28 @@ func currentOf(saved []byte) (*clientcmdapi.Cluster, *clientcmdapi.AuthInfo, err
 	if err != nil {
 		return nil, nil, err
 	}
+	notKubeconfig := errors.New("it is not a kubeconfig") // a parser's error can quote it
+	var tree yaml.Node
+	if yaml.Unmarshal(text, &tree) != nil {
+		return nil, nil, notKubeconfig
+	}
+	// client-go writes each alias out, so that a few kilobytes can become gigabytes.
+	if hasAlias(&tree) {
+		return nil, nil, errors.New("it has a YAML alias; write the value out")
+	}
 	file, err := clientcmd.Load(text)
 	if err != nil {
-		return nil, nil, errors.New("it is not a kubeconfig") // the parser's error can quote it
+		return nil, nil, notKubeconfig
 	}
 	context := file.Contexts[file.CurrentContext]
 	if context == nil || file.Clusters[context.Cluster] == nil || file.AuthInfos[context.AuthInfo] == nil {
 		return nil, nil, errors.New("it has no current-context with a cluster and a user")
 	}
 	return file.Clusters[context.Cluster], file.AuthInfos[context.AuthInfo], nil
+}
+
+func hasAlias(node *yaml.Node) bool {
+	return node.Kind == yaml.AliasNode || slices.ContainsFunc(node.Content, hasAlias)
 }
 
 func faultOf(cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) string {
