@@ -44,6 +44,16 @@ func (p *Policy) Clusters() []string {
 	return slices.Sorted(maps.Keys(p.fleet.clusters))
 }
 
+// Alone returns a workload cluster's policy without the others', so that to keep it does not keep those.
+func (p *Policy) Alone() *Policy {
+	alone := *p
+	alone.fleet, alone.owners = nil, nil
+	return &alone
+}
+
+// SameTenants reports whether one Compiler has given two policies the very same tenants.
+func (p *Policy) SameTenants(other *Policy) bool { return slices.Equal(p.resolved, other.resolved) }
+
 // Everywhere returns a policy that lists the tenants, memberships and offers of
 // all clusters, with p's approvals. If there are workload clusters it allows no request.
 func (p *Policy) Everywhere() *Policy {

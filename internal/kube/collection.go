@@ -17,6 +17,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
 )
 
 const (
@@ -54,6 +55,17 @@ type Collection[T Object] struct {
 	// Trim, if set, gets each object as soon as it is decoded, with the size of
 	// its JSON, so that a list need not hold all that the objects have.
 	Trim func(object T, size int)
+	// MetadataOnly has the apiserver send nothing else of the objects.
+	MetadataOnly bool
+}
+
+// get starts a request whose answer, with MetadataOnly, is of that kind.
+func (c Collection[T]) get(metadataKind string) *rest.Request {
+	request := c.Client.rest.Get().AbsPath(c.Path)
+	if c.MetadataOnly {
+		request.SetHeader("Accept", "application/json;g=meta.k8s.io;v=v1;as="+metadataKind)
+	}
+	return request
 }
 
 func (c Collection[T]) key(object T) string {
@@ -74,7 +86,7 @@ type listPage[T Object] struct {
 func (c Collection[T]) readPage(ctx context.Context, query url.Values) (page listPage[T], err error) {
 	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
-	body, err := withQuery(c.Client.rest.Get().AbsPath(c.Path), query).Stream(ctx)
+	body, err := withQuery(c.get("PartialObjectMetadataList"), query).Stream(ctx)
 	if err != nil {
 		return page, err
 	}
@@ -196,7 +208,7 @@ func (c Collection[T]) openWatch(ctx context.Context, version string) (*eventRea
 
 	ctx, cancel := context.WithTimeout(ctx, watchLength+CallTimeout)
 	unanswered := time.AfterFunc(CallTimeout, cancel)
-	body, err := withQuery(c.Client.rest.Get().AbsPath(c.Path), query).Stream(ctx)
+	body, err := withQuery(c.get("PartialObjectMetadata"), query).Stream(ctx)
 	if !unanswered.Stop() && err != nil {
 		err = fmt.Errorf("a watch got no answer in %s", CallTimeout)
 	}

@@ -105,6 +105,7 @@ func (c *controller) lead(ctx context.Context, held *lease.Held) {
 	tasks.Go(func() { t.reconcile(ctx) })
 	tasks.Go(func() { t.reporter.run(ctx) })
 	tasks.Go(func() { t.answerProbes(ctx) })
+	tasks.Go(func() { t.fleet.Run(ctx) })
 	select {
 	case <-ctx.Done():
 	case <-held.Lost:

@@ -61,6 +61,7 @@ func (c *controller) load(ctx context.Context, files config.Files, intent instal
 	}
 	docs := cfg.Documents
 	docs.HomeNamespace = cmp.Or(manifest.Subject(spec.RBAC).Namespace, docs.HomeNamespace)
+	cfg.Gateway.Spec.RBAC = spec.RBAC
 	c.current.Store(&configuration{Config: cfg, identity: spec.RBAC, plan: plan, assembler: live.NewAssembler(cfg, docs)})
 	c.askForPass()
 	return nil

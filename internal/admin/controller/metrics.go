@@ -15,6 +15,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"gatehouse.dev/gatehouse/internal/admin/controller/fleet"
+	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/live"
 )
 
@@ -24,7 +26,7 @@ type metrics struct {
 	leader, lastReload, matches, tenants prometheus.Gauge
 	passes                               prometheus.Counter
 	writes, refused, renewals            *prometheus.CounterVec
-	resources                            *prometheus.GaugeVec
+	resources, clusters                  *prometheus.GaugeVec
 }
 
 func newMetrics() *metrics {
@@ -50,6 +52,9 @@ func newMetrics() *metrics {
 		resources: with.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "gatehouse_controller_resources", Help: "Resources, by kind and by whether they are ready.",
 		}, []string{"kind", "ready"}),
+		clusters: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "gatehouse_controller_clusters", Help: "Workload clusters with an adminSecret, from files and resources, by the reason of their status.",
+		}, []string{"reason"}),
 	}
 	m.lastReload.Set(1)
 	return m
@@ -58,6 +63,14 @@ func newMetrics() *metrics {
 func (m *metrics) passed(err error) {
 	m.passes.Inc()
 	setFlag(m.matches, err == nil)
+}
+
+func (m *metrics) wrote(action install.Action) { m.writes.WithLabelValues(string(action)).Inc() }
+
+func (m *metrics) countClusters(byReason map[string]int) {
+	for _, reason := range append(fleet.Reasons(), reasonPending) {
+		m.clusters.WithLabelValues(reason).Set(float64(byReason[reason]))
+	}
 }
 
 type resourceState struct {

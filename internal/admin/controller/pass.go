@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/admin/controller/fleet"
 	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/live"
@@ -32,6 +33,7 @@ type term struct {
 	*controller
 	cache    *cache
 	reporter *reporter
+	fleet    *fleet.Fleet
 	// working says that the last pass could read all that it needed.
 	working atomic.Bool
 
@@ -40,7 +42,7 @@ type term struct {
 	// when each terminating one was last seen.
 	pendingSince recent.Map[string, time.Time]
 	deletedAt    map[string]time.Time
-	made         recent.Map[madeKey, madeTenants]
+	made         recent.Map[madeKey, madeResources]
 
 	// plan is for policy, which is assembled with the cluster's namespaces.
 	assembled, policy *authz.Policy
@@ -51,6 +53,7 @@ func newTerm(ctx context.Context, c *controller, tasks *sync.WaitGroup) *term {
 	return &term{
 		controller: c, reporter: newReporter(c), deletedAt: map[string]time.Time{},
 		cache: &cache{ctx: ctx, client: c.client, tasks: tasks, changed: c.askForPass, copies: map[install.Selection]*copyOf{}},
+		fleet: fleet.New(fleet.Options{Client: c.client, Logger: c.Logger, Reported: c.askForPass, Wrote: c.metrics.wrote}),
 	}
 }
 
@@ -106,7 +109,7 @@ func (t *term) pass(ctx context.Context) error {
 		}
 		return err
 	}
-	sets, wrote := t.makeTenants(ctx, cfg, assembly)
+	sets, wrote := t.makeResources(ctx, cfg, assembly)
 	if wrote {
 		assembly, err = t.assemble(ctx, cfg)
 		if err != nil {
@@ -124,11 +127,16 @@ func (t *term) pass(ctx context.Context) error {
 		return err
 	}
 	changes, err := t.apply(ctx, t.plan.Creating(t.missing(namespaces)).WithSets(assembly.SetUIDs))
+	// Only now is there a namespace for the credentials.
+	if system := namespaces[metav1.NamespaceSystem]; system != nil {
+		t.fleet.Want(fleet.Wanted{Config: cfg.Config, Clusters: assembly.Clusters, Policy: assembly.Policy, Home: system.UID})
+	}
 	failures, someFailed := errors.AsType[install.Failures](err)
 	if err != nil && !someFailed {
 		return err
 	}
 	result := newResult(t.policy, changes, failures)
+	result.workloads = workloads{assembly.Clusters, t.fleet.Reports()}
 	failures = append(failures, t.settle(ctx, cfg, pending, result)...)
 	t.reporter.report(assembly, sets, result)
 	if len(failures) > 0 {
@@ -232,6 +240,6 @@ func isWrite(c install.Change) bool {
 }
 
 func (t *term) noteWrite(action install.Action, description string) {
-	t.metrics.writes.WithLabelValues(string(action)).Inc()
+	t.metrics.wrote(action)
 	t.Logger.Info("changed the cluster", "action", action, "object", description)
 }

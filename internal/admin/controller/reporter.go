@@ -79,7 +79,8 @@ func (r *reporter) report(assembly *live.Assembly, sets map[string]*setOutcome, 
 			r.tenants[o.Name] = about
 		}
 	}
-	r.metrics.count(counts, len(result.policy.Tenants()))
+	r.metrics.count(counts, len(result.policy.Everywhere().Tenants()))
+	r.metrics.countClusters(result.workloads.byReason())
 	r.logSets(sets)
 }
 

@@ -24,23 +24,24 @@ import (
 	"gatehouse.dev/gatehouse/internal/kube/manifest"
 	"gatehouse.dev/gatehouse/internal/live"
 	"gatehouse.dev/gatehouse/internal/tenantset"
+	"gatehouse.dev/gatehouse/internal/workload"
 )
 
 const (
 	// maxObjectsPerNamespace keeps a tenant who can create objects from growing the policy without end.
 	maxObjectsPerNamespace = 500
-	// writesPerNamespace is how many Tenants a pass writes for the objects of one
+	// writesPerNamespace is how many resources a pass writes for the objects of one
 	// namespace, so that a burst of them holds up no other tenant.
 	writesPerNamespace = 16
-	// madeDigest, on a made Tenant, covers all that the controller wrote.
+	// madeDigest, on a made resource, covers all that the controller wrote.
 	madeDigest = "gatehouse.dev/made-digest"
 )
 
 // setOutcome is what became of a set that reads objects.
 type setOutcome struct {
-	tenants  []string
-	problems []error
-	// unfinished says that some of its Tenants wait for the next pass.
+	tenants, clusters []string
+	problems          []error
+	// unfinished says that some of its resources wait for the next pass.
 	unfinished bool
 }
 
@@ -50,40 +51,48 @@ type madeKey struct {
 	ending bool
 }
 
-// madeTenants are the resources for one object.
-type madeTenants struct {
+// resourceName tells a Tenant from a WorkloadCluster of the same name.
+type resourceName struct{ kind, name string }
+
+// madeResources are those for one object, clusters first.
+type madeResources struct {
 	resources []*object
 	err       error
 }
 
-// makeTenants writes a Tenant for each object that a set reads, and deletes
-// those that no set makes. Those of a set that is broken, or whose objects
-// cannot be read, stay: a new one would not inherit their namespaces.
-func (t *term) makeTenants(ctx context.Context, cfg *configuration, assembly *live.Assembly) (sets map[string]*setOutcome, wrote bool) {
+// makeResources writes the Tenants and WorkloadClusters for each object that a set
+// reads, and deletes those that no set makes. Those of a set that is broken, or
+// whose objects cannot be read, stay: a new Tenant would not inherit their namespaces.
+func (t *term) makeResources(ctx context.Context, cfg *configuration, assembly *live.Assembly) (sets map[string]*setOutcome, wrote bool) {
 	defer t.made.Turn()
 	sets = map[string]*setOutcome{}
-	wanted, spared := map[string]*object{}, map[string]bool{}
-	existing := map[string]*live.Resource{}
+	existing, spared := map[resourceName]*live.Resource{}, map[string]bool{}
 	for _, o := range assembly.Outcomes {
-		if o.Kind == "Tenant" {
-			existing[o.Name] = o.Resource
+		if o.Kind == "Tenant" || o.Kind == workload.Kind {
+			existing[resourceName{o.Kind, o.Name}] = o.Resource
 		}
 		if o.Kind == "TenantSet" && o.Problem != nil && !errors.Is(o.Problem, authz.ErrNameTaken) {
 			spared[o.Name] = true
 		}
 	}
+	var wanted []*object
 	for _, set := range assembly.ObjectSets {
 		outcome := &setOutcome{}
 		sets[set.Metadata.Name] = outcome
-		spared[set.Metadata.Name] = !t.fillSet(ctx, cfg, set, wanted, outcome)
+		made, read := t.fillSet(ctx, cfg, set, outcome)
+		wanted, spared[set.Metadata.Name] = append(wanted, made...), !read
+	}
+	unwanted := maps.Clone(existing)
+	for _, o := range wanted {
+		delete(unwanted, resourceName{o.GetKind(), o.GetName()})
 	}
 
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(16)
 	writes := map[string]int{}
-	write := func(tenant *object, do func() error) {
-		set, namespace := tenant.GetLabels()[live.SetLabel], tenantset.ParseSource(annotation(tenant, live.SourceAnnotation)).Namespace
+	write := func(o *object, do func() error) {
+		set, namespace := o.GetLabels()[live.SetLabel], tenantset.ParseSource(annotation(o, live.SourceAnnotation)).Namespace
 		writes[namespace]++
 		if namespace != "" && writes[namespace] > writesPerNamespace {
 			if outcome := sets[set]; outcome != nil {
@@ -105,25 +114,25 @@ func (t *term) makeTenants(ctx context.Context, cfg *configuration, assembly *li
 	isOwn := func(r *live.Resource) bool {
 		return r.MadeBy != "" && r.Object.GetLabels()[authz.InstanceLabel] == cfg.plan.Instance()
 	}
-	for name, r := range existing {
-		if wanted[name] == nil && !spared[r.MadeBy] && isOwn(r) && r.Object.GetDeletionTimestamp() == nil {
-			write(r.Object, func() error { return t.deleteTenant(ctx, r) })
+	for _, r := range unwanted {
+		if !spared[r.MadeBy] && isOwn(r) && r.Object.GetDeletionTimestamp() == nil {
+			write(r.Object, func() error { return t.deleteResource(ctx, r) })
 		}
 	}
 	var taken []*object
-	for name, o := range wanted {
-		switch r := existing[name]; {
+	for _, o := range wanted {
+		switch r := existing[resourceName{o.GetKind(), o.GetName()}]; {
 		case r != nil && annotation(r.Object, madeDigest) == annotation(o, madeDigest):
 		case r != nil && !isOwn(r):
 			taken = append(taken, o)
 		case r == nil || r.Object.GetDeletionTimestamp() == nil:
-			write(o, func() error { return t.putTenant(ctx, o, r) })
+			write(o, func() error { return t.putResource(ctx, o, r) })
 		}
 	}
 	_ = group.Wait() // failures are collected above
 	for _, o := range taken {
 		outcome := sets[o.GetLabels()[live.SetLabel]]
-		outcome.problems = append(outcome.problems, fmt.Errorf("there is already a Tenant %s, which it did not make", o.GetName()))
+		outcome.problems = append(outcome.problems, fmt.Errorf("there is already a %s %s, which it did not make", o.GetKind(), o.GetName()))
 	}
 	return sets, wrote
 }
@@ -133,12 +142,12 @@ func annotation(o *object, key string) string {
 	return value
 }
 
-// fillSet adds a set's Tenants to wanted, and reports whether it could read the objects.
-func (t *term) fillSet(ctx context.Context, cfg *configuration, set *v1.TenantSet, wanted map[string]*object, outcome *setOutcome) bool {
+// fillSet returns a set's resources, oldest object first, and whether it could read the objects.
+func (t *term) fillSet(ctx context.Context, cfg *configuration, set *v1.TenantSet, outcome *setOutcome) (wanted []*object, read bool) {
 	objects, err := t.readObjects(ctx, cfg, &set.Spec.ForEach)
 	if err != nil {
 		outcome.problems = append(outcome.problems, err)
-		return false
+		return nil, false
 	}
 	inNamespace := map[string]int{}
 	for _, o := range objects {
@@ -150,16 +159,20 @@ func (t *term) fillSet(ctx context.Context, cfg *configuration, set *v1.TenantSe
 			}
 			continue
 		}
-		made := t.made.Get(key, func() madeTenants { return tenantsFor(key, cfg.plan.Instance()) })
+		made := t.made.Get(key, func() madeResources { return resourcesFor(key, cfg.plan.Instance()) })
 		if made.err != nil {
 			outcome.problems = append(outcome.problems, made.err)
 		}
 		for _, resource := range made.resources {
-			wanted[resource.GetName()] = resource
-			outcome.tenants = append(outcome.tenants, resource.GetName())
+			if resource.GetKind() == workload.Kind {
+				outcome.clusters = append(outcome.clusters, resource.GetName())
+			} else {
+				outcome.tenants = append(outcome.tenants, resource.GetName())
+			}
 		}
+		wanted = append(wanted, made.resources...)
 	}
-	return true
+	return wanted, true
 }
 
 // readObjects returns the oldest first.
@@ -189,34 +202,50 @@ func (t *term) readObjects(ctx context.Context, cfg *configuration, each *v1.For
 	return slices.SortedFunc(maps.Keys(order), func(a, b *object) int { return cmp.Compare(order[a], order[b]) }), nil
 }
 
-// tenantsFor writes out each spec for people to read. Gatehouse itself goes by the set.
-func tenantsFor(key madeKey, instance string) (made madeTenants) {
+// resourcesFor writes out each spec for people to read. Gatehouse itself goes by the set.
+func resourcesFor(key madeKey, instance string) (made madeResources) {
 	filled, problems := tenantset.Fill(key.set, key.source)
 	made.err = problems.Err()
-	for _, tenant := range filled.Tenants {
-		if name := tenant.Metadata.Name; len(name) > validation.DNS1123LabelMaxLength {
-			made.err = errors.Join(made.err, fmt.Errorf("the name %q is longer than %d characters", name, validation.DNS1123LabelMaxLength))
-			continue
-		}
-		tenant.Metadata.Labels = withPairs(tenant.Metadata.Labels, live.SetLabel, key.set.Metadata.Name, authz.InstanceLabel, instance)
-		tenant.Metadata.Annotations = withPairs(tenant.Metadata.Annotations, live.SourceAnnotation, key.source.String())
+	mark := func(metadata *authz.Metadata) {
+		metadata.Labels = withPairs(metadata.Labels, live.SetLabel, key.set.Metadata.Name, authz.InstanceLabel, instance)
+		metadata.Annotations = withPairs(metadata.Annotations, live.SourceAnnotation, key.source.String())
 		if key.ending {
-			tenant.Metadata.Annotations[live.EndingAnnotation] = "true"
+			metadata.Annotations[live.EndingAnnotation] = "true"
 		}
-		o := &object{Object: map[string]any{"spec": map[string]any{}}}
-		text, err := document.Encode(tenant)
+	}
+	add := func(resource *object, err error) {
+		made.err = errors.Join(made.err, err)
 		if err == nil {
-			err = json.Unmarshal(text, &o.Object)
+			made.resources = append(made.resources, resource)
 		}
-		if err != nil {
-			return madeTenants{err: err}
-		}
-		o.SetAPIVersion(document.APIVersion)
-		o.SetKind("Tenant")
-		o.SetAnnotations(withPairs(o.GetAnnotations(), madeDigest, digest.Of(string(text)).Short()))
-		made.resources = append(made.resources, o)
+	}
+	for _, cluster := range filled.Clusters {
+		mark(&cluster.Metadata)
+		add(asResource(workload.Kind, cluster))
+	}
+	for _, tenant := range filled.Tenants {
+		mark(&tenant.Metadata)
+		add(asResource("Tenant", tenant))
 	}
 	return made
+}
+
+func asResource[T authz.Tenant | v1.WorkloadCluster](kind string, doc T) (*object, error) {
+	o := &object{Object: map[string]any{"spec": map[string]any{}}}
+	text, err := document.Encode(doc)
+	if err == nil {
+		err = json.Unmarshal(text, &o.Object)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if name := o.GetName(); len(name) > validation.DNS1123LabelMaxLength {
+		return nil, fmt.Errorf("the name %q is longer than %d characters", name, validation.DNS1123LabelMaxLength)
+	}
+	o.SetAPIVersion(document.APIVersion)
+	o.SetKind(kind)
+	o.SetAnnotations(withPairs(o.GetAnnotations(), madeDigest, digest.Of(string(text)).Short()))
+	return o, nil
 }
 
 func withPairs(m map[string]string, pairs ...string) map[string]string {
@@ -228,40 +257,40 @@ func withPairs(m map[string]string, pairs ...string) map[string]string {
 	return joined
 }
 
-// putTenant never takes over a Tenant that was made for another object.
-func (t *term) putTenant(ctx context.Context, wanted *object, existing *live.Resource) error {
+// putResource never takes over one that was made for another object.
+func (t *term) putResource(ctx context.Context, wanted *object, existing *live.Resource) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	name, action := wanted.GetName(), install.Created
+	kind, name, action := wanted.GetKind(), wanted.GetName(), install.Created
 	var stored *object
 	var err error
 	switch {
 	case existing == nil:
-		stored, err = kube.Create(ctx, t.client, live.Path("Tenant"), wanted)
+		stored, err = kube.Create(ctx, t.client, live.Path(kind), wanted)
 	case existing.MadeBy != wanted.GetLabels()[live.SetLabel], annotation(existing.Object, live.SourceAnnotation) != annotation(wanted, live.SourceAnnotation):
-		return t.deleteTenant(ctx, existing) // the next pass makes it anew
+		return t.deleteResource(ctx, existing) // the next pass makes it anew
 	default:
 		next := wanted.DeepCopy()
 		next.SetResourceVersion(existing.Object.GetResourceVersion())
 		action = install.Updated
-		stored, err = kube.Update(ctx, t.client, live.Path("Tenant")+"/"+name, next)
+		stored, err = kube.Update(ctx, t.client, live.Path(kind)+"/"+name, next)
 	}
 	if err != nil {
-		return fmt.Errorf("write the Tenant %s: %w", name, err)
+		return fmt.Errorf("write the %s %s: %w", kind, name, err)
 	}
-	t.cache.Wrote(resourcesOf("Tenant"), manifest.DescribeName("Tenant", "", name), stored)
-	t.noteWrite(action, manifest.DescribeName("Tenant", "", name))
+	t.cache.Wrote(resourcesOf(kind), manifest.DescribeName(kind, "", name), stored)
+	t.noteWrite(action, manifest.DescribeName(kind, "", name))
 	return nil
 }
 
-func (t *term) deleteTenant(ctx context.Context, r *live.Resource) error {
+func (t *term) deleteResource(ctx context.Context, r *live.Resource) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	err := kube.Delete(ctx, t.client, live.Path("Tenant")+"/"+r.Name, *metav1.NewPreconditionDeleteOptions(string(r.Object.GetUID())))
+	err := kube.Delete(ctx, t.client, live.Path(r.Kind)+"/"+r.Name, *metav1.NewPreconditionDeleteOptions(string(r.Object.GetUID())))
 	if err != nil && !kube.Absent(err) {
-		return fmt.Errorf("delete the Tenant %s: %w", r.Name, err)
+		return fmt.Errorf("delete the %s %s: %w", r.Kind, r.Name, err)
 	}
-	t.cache.Wrote(resourcesOf("Tenant"), manifest.DescribeName("Tenant", "", r.Name), nil)
-	t.noteWrite(install.Deleted, manifest.DescribeName("Tenant", "", r.Name))
+	t.cache.Wrote(resourcesOf(r.Kind), manifest.DescribeName(r.Kind, "", r.Name), nil)
+	t.noteWrite(install.Deleted, manifest.DescribeName(r.Kind, "", r.Name))
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/admin/install"
 	"gatehouse.dev/gatehouse/internal/live"
+	"gatehouse.dev/gatehouse/internal/workload"
 )
 
 // The reasons of the condition Ready.
@@ -36,6 +37,8 @@ type result struct {
 	// written has, by tenant, an object that was changed. waiting has the namespaces that lack some.
 	written map[string]string
 	waiting map[string]bool
+
+	workloads workloads
 }
 
 func newResult(policy *authz.Policy, changes []install.Change, failures install.Failures) *result {
@@ -61,6 +64,14 @@ func newResult(policy *authz.Policy, changes []install.Change, failures install.
 	return r
 }
 
+// holding finds a tenant in any cluster.
+func (r *result) holding(tenant string) (authz.Holding, bool) {
+	if holding, found := r.policy.Holding(tenant); found {
+		return holding, true
+	}
+	return r.policy.Everywhere().Holding(tenant)
+}
+
 func (r *result) isUnready(namespace string) bool {
 	return r.waiting[namespace] || len(r.byNamespace[namespace]) > 0
 }
@@ -84,9 +95,18 @@ func statusOf(o live.Outcome, set *setOutcome, r *result) (status v1.Status, kno
 	var failures []error
 	switch o.Kind {
 	case "Tenant":
-		failures = r.failuresOf(o.Name)
-		if holding, found := r.policy.Holding(o.Name); found && o.Problem == nil {
+		holding, found := r.holding(o.Name)
+		if found && o.Problem == nil {
 			describeHolding(holding, &status, &ready)
+		}
+		if holding.Cluster == "" {
+			failures = r.failuresOf(o.Name)
+		} else if o.Problem == nil && !r.workloads.describeTenant(o.Name, r.policy.In(holding.Cluster), &ready) {
+			return status, false
+		}
+	case workload.Kind:
+		if o.Problem == nil && !r.workloads.describeCluster(r.policy.In(o.Name), &status, &ready) {
+			return status, false
 		}
 	case "TenantSet":
 		made := o.Made
@@ -94,12 +114,19 @@ func statusOf(o live.Outcome, set *setOutcome, r *result) (status v1.Status, kno
 			made, failures = set.tenants, slices.Clone(set.problems)
 		}
 		for _, name := range made {
-			if holding, _ := r.policy.Holding(name); holding.Origin.Set == o.Name {
+			holding, _ := r.holding(name)
+			if holding.Origin.Set == o.Name {
 				status.Tenants++
 			} else if set != nil {
 				failures = append(failures, fmt.Errorf("the Tenant %s is not in force; its own status says why", name))
 			}
-			failures = append(failures, r.failuresOf(name)...)
+			// A workload cluster that is down shows in its own status, and not in the set's.
+			if holding.Cluster == "" {
+				failures = append(failures, r.failuresOf(name)...)
+			}
+		}
+		if set != nil && o.Problem == nil {
+			failures = append(failures, r.workloads.notInForce(o.Name, set.clusters)...)
 		}
 	}
 
@@ -153,5 +180,6 @@ func sameStatus(a, b v1.Status) bool {
 		return x == y
 	}
 	sameCounts := a.NamespaceCount == b.NamespaceCount && a.SelfService == b.SelfService && a.Members == b.Members && a.Tenants == b.Tenants
-	return sameCounts && a.ObservedGeneration == b.ObservedGeneration && slices.Equal(a.Namespaces, b.Namespaces) && slices.EqualFunc(a.Conditions, b.Conditions, sameCondition)
+	sameCluster := a.Server == b.Server && a.CredentialExpires == b.CredentialExpires
+	return sameCounts && sameCluster && a.ObservedGeneration == b.ObservedGeneration && slices.Equal(a.Namespaces, b.Namespaces) && slices.EqualFunc(a.Conditions, b.Conditions, sameCondition)
 }

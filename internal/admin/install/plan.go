@@ -177,6 +177,24 @@ func (p *Plan) WithSets(uids []string) *Plan {
 	return &next
 }
 
+// Emptied returns the plan that prunes all of the instance's objects.
+func (p *Plan) Emptied() *Plan {
+	next := *p
+	next.objects, next.namespaces, next.tenants = nil, nil, nil
+	return &next
+}
+
+// Size counts the objects that the plan needs, with the namespaces and their baselines.
+func (p *Plan) Size() int {
+	size := len(p.objects) + len(p.namespaces)
+	for _, baselines := range p.policy.Baselines() {
+		for _, baseline := range baselines {
+			size += len(baseline.Objects)
+		}
+	}
+	return size
+}
+
 // Instance is the installation's name.
 func (p *Plan) Instance() string { return string(p.instance) }
 

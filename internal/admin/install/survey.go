@@ -174,3 +174,13 @@ func (s *Survey) InstalledFor() string {
 	}
 	return own.GetAnnotations()[publicURLAnnotation]
 }
+
+// InstalledAs returns whether the instance is installed, and as which workload
+// cluster. The name is empty in an installation's management cluster.
+func (s *Survey) InstalledAs() (name string, installed bool) {
+	own := s.installed["ClusterRole "+s.plan.instance.Proxy()]
+	if own == nil {
+		return "", false
+	}
+	return own.GetAnnotations()[clusterAnnotation], true
+}
