@@ -58,7 +58,7 @@ func (o *clusterAddOptions) run(cmd *cobra.Command, name string) error {
 	if err != nil {
 		return err
 	}
-	printWarnings(cmd, cluster.fleet.cfg)
+	printWarnings(cmd, cluster.Config)
 	intent, file := o.intent, cluster.document.Spec.Kubeconfig
 	intent.RBAC, intent.Workload, intent.Renewing = cluster.Gateway.Spec.RBAC, cluster.installation(ctx), true
 	if o.credential != "" {

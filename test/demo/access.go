@@ -54,7 +54,9 @@ func (n *narrator) gatehouse(g *testbed.Gatehouse, who, line string, want outcom
 		return ""
 	}
 	n.print(cyan, "\n  "+who+"$ gatehouse "+line)
-	result := testbed.Run(g.Command(append(strings.Fields(line), flags...)...))
+	cmd := g.Command(append(strings.Fields(line), flags...)...)
+	cmd.Dir = g.Dir
+	result := testbed.Run(cmd)
 	output, style := result.Stdout+result.Stderr, plain
 	if result.Code != 0 {
 		style = red

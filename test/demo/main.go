@@ -70,10 +70,18 @@ func run() error {
 	}
 	defer controller.Kill()
 
+	alpha := startAlpha()
+	defer func() {
+		if second, err := alpha(); err == nil {
+			second.Close()
+		}
+	}()
+
 	n := &narrator{ctx: ctx, out: os.Stdout, color: terminal && os.Getenv("NO_COLOR") == ""}
 	tour(n, g, callers)
 	tourAccess(n, g, callers)
 	tourLiveTenants(n, bed, g)
+	callers.fleet = tourFleet(n, bed, g, alpha)
 	if n.err != nil {
 		return n.err
 	}
@@ -97,11 +105,12 @@ func invite(n *narrator, bed *testbed.Bed, g *testbed.Gatehouse, c callers) {
   export KUBECONFIG=%s
   export PATH=%s:%s:$PATH
   kubectl get pods -A
+  kubectl --context gate/alpha get pods
 
 To sign in with a browser, as alice or bob with the password %q (the browser
 will not know the provider's CA):
 
-  gatehouse login %s --ca-file %s
+  gatehouse login %s --ca-file %s --fresh
 
 Other callers:  %s
                 %s
@@ -116,7 +125,7 @@ the PATH above and these. ADMIN goes straight to the apiserver.
   export ISSUER_CA=%s
 
 Ctrl-C stops everything and removes these files.
-`, c.alice.Kubeconfig, filepath.Dir(g.Command().Path), c.kubectlDir, signInPassword, g.URL, g.Path("ca.crt"),
+`, c.fleet.Kubeconfig, filepath.Dir(g.Command().Path), c.kubectlDir, signInPassword, g.URL, g.Path("ca.crt"),
 		c.bob.Kubeconfig, c.agent.Kubeconfig, g.ConfigFile, g.Path("audit.log"),
 		bed.Cluster.AdminKubeconfig, bed.Provider.Issuer, g.Path("ca.crt"))
 }

@@ -12,7 +12,9 @@ import (
 // callers are the kubeconfigs that the tour uses.
 type callers struct {
 	alice, bob, password, agent caller
-	kubectlDir                  string
+	// fleet is alice after her login.
+	fleet      caller
+	kubectlDir string
 }
 
 type caller struct {

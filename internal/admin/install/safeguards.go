@@ -72,7 +72,7 @@ func (a *Administrator) Prepare(ctx context.Context, cfg *config.Config, intent 
 		}
 	}
 	if intent.Workload != nil && intent.Workload.Uninstall {
-		plan.objects, plan.namespaces = nil, nil
+		plan = plan.Emptied()
 	}
 	survey, err := plan.Survey(ctx, a.client, listing{a.client})
 	if err != nil {

@@ -113,6 +113,8 @@ func (a *Administrator) checkWorkload(ctx context.Context, name string, intent I
 			host, name, printable.Line(w.Target.Host()), w.remedyIfGone(name), a.contextAdvice())
 	case w.Uninstall && match != Same && !found.exists:
 		return false, fmt.Errorf("changed nothing: nothing shows that %s is the cluster %s; check the name and the kubeconfig, or if that cluster no longer exists, use --gone", host, name)
+	case !intent.Renewing && w.Target.Host() == "" && !found.exists:
+		return false, fmt.Errorf("changed nothing: nothing shows that %s is the cluster %s, since Gatehouse has no RBAC there and its credential is not at hand; if it is, add --skip-target-check", host, name)
 	}
 	return match == Same, nil
 }
