@@ -33,7 +33,8 @@ type runningPod struct {
 	ports map[string]string
 }
 
-func runPod(t *testing.T, pod *corev1.Pod) *runningPod {
+// runPod also carries the addresses of any workload clusters across.
+func runPod(t *testing.T, pod *corev1.Pod, clusters ...string) *runningPod {
 	g := bed.UnstartedGatehouse(t, testbed.GatehouseOptions{})
 	p := &runningPod{Gatehouse: g, t: t, pod: pod, dir: t.TempDir(), ports: map[string]string{"https": g.Addr, "admin": g.AdminAddr}}
 	p.root = filepath.Join(p.dir, "root")
@@ -47,7 +48,8 @@ func runPod(t *testing.T, pod *corev1.Pod) *runningPod {
 		outside += fmt.Sprintf(relay, port.Name, p.ports[port.Name], "unix@"+port.Name)
 		inside += fmt.Sprintf(relay, port.Name, "unix@"+port.Name, fmt.Sprint("127.0.0.1:", port.ContainerPort))
 	}
-	for name, addr := range map[string]string{"apiserver": bed.Cluster.APIServer.Addr, "issuer": strings.TrimPrefix(bed.Provider.Issuer, "https://")} {
+	for i, addr := range append(clusters, bed.Cluster.APIServer.Addr, strings.TrimPrefix(bed.Provider.Issuer, "https://")) {
+		name := fmt.Sprint("out", i)
 		inside += fmt.Sprintf(relay, name, addr, "unix@"+name)
 		outside += fmt.Sprintf(relay, name, "unix@"+name, addr)
 	}

@@ -16,9 +16,10 @@ tls: {names: [other.example.com, 192.0.2.7], certManager: {enabled: true, issuer
 upstream: {clientCertificate: {enabled: true, issuerRef: {name: cluster}}, sharedWatches: {enabled: true}}
 monitoring: {labels: {release: prometheus}, serviceMonitor: {enabled: true}}
 networkPolicy: {metricsFrom: []}
-controller: {enabled: true, extraRules: [{apiGroups: [""], resources: [nodes], verbs: [list, watch]}]}
-gateway: {accessRequests: {expireAfter: 30m, webhook: {urlFile: /run/gatehouse/secrets/slack/url}}}
-tenants: {on-call: {namespaces: [a], members: [{source: gatehouse, user: a, profile: admin, record: true, onRequest: {maxDuration: 1h, selfApprove: true}}]}}
+controller: {enabled: true, adminSecretNamespaces: [fleet, default], extraRules: [{apiGroups: [""], resources: [nodes], verbs: [list, watch]}]}
+gateway: {workloadClusters: {allowedServers: [10.20.0.0/16], idleTimeout: 5m}, accessRequests: {expireAfter: 30m, webhook: {urlFile: /run/gatehouse/secrets/slack/url}}}
+workloadClusters: {alpha: {adminSecret: {namespace: fleet, name: alpha}}, beta: {kubeconfig: /run/gatehouse/secrets/beta/kubeconfig}}
+tenants: {on-call: {cluster: alpha, namespaces: [a], members: [{source: gatehouse, user: a, profile: admin, record: true, onRequest: {maxDuration: 1h, selfApprove: true}}]}}
 recordings: {volume: {persistentVolumeClaim: {claimName: shells}}, retention: 720h, input: true, maxBytes: 1073741824}
 profiles: {reader: {rules: [{apiGroups: [""], resources: [pods], verbs: [get], labels: {app: "${app}"}}]}}
 guards: {no-services: {rules: [{apiGroups: [""], resources: [services], deny: "no {{ services }}:\n---\nat all"}]}}
@@ -54,6 +55,8 @@ func TestChartOptionsReachTheirObjects(t *testing.T) {
 		{"networkpolicy.yaml", "{.spec.ingress[*].ports[*].port}", "8443"},
 		{"controller.yaml", "{.kind} {.metadata.labels.release};", "Deployment ;PodMonitor prometheus;"},
 		{"controller-rbac.yaml", "{..resources[*]}", "networkpolicies nodes"},
+		{"controller-rbac.yaml", "{.metadata.namespace} {.rules[*].resources[*]};", "default events secrets;fleet secrets;gatehouse-clusters secrets;kube-public leases;"},
+		{"configmap.yaml", `{.data.gatehouse\.yaml}`, "kind: WorkloadCluster\nmetadata:\n  name: \"alpha\"\nspec:\n  adminSecret:"},
 		{"poddisruptionbudget.yaml", "{.spec.maxUnavailable}", "1"},
 		{"monitoring.yaml", `{.metadata.labels.release} {..matchLabels.app\.kubernetes\.io/component} {..port} {..serverName};`,
 			"prometheus metrics admin k8s.example.com;"},
@@ -62,6 +65,26 @@ func TestChartOptionsReachTheirObjects(t *testing.T) {
 	} {
 		if got := rendered(t, everyOption, c.template, c.path, files...); !strings.Contains(got, c.want) {
 			t.Errorf("%s, %s:\n got %.300q\nwant %.300q", c.template, c.path, got, c.want)
+		}
+	}
+}
+
+func TestChartLetsTheControllerReadSecretsOnlyForWorkloadClusters(t *testing.T) {
+	t.Parallel()
+	const allowed = "gateway: {workloadClusters: {allowedServers: [10.20.0.0/16]}}\n"
+	for values, want := range map[string]string{
+		"controller: {enabled: true, adminSecretNamespaces: ['*', a]}":        "",
+		allowed + "controller: {enabled: true, adminSecretNamespaces: [a]}":   "a;gatehouse-clusters;",
+		allowed + "controller: {enabled: true, adminSecretNamespaces: ['*']}": ";gatehouse-clusters;",
+	} {
+		got := ""
+		for line := range strings.Lines(rendered(t, values, "controller-rbac.yaml", `{.metadata.namespace} {.rules[*].resources[*]}{"\n"}`)) {
+			if namespace, resources, _ := strings.Cut(line, " "); strings.Contains(resources, "secrets") {
+				got += namespace + ";"
+			}
+		}
+		if got != want {
+			t.Errorf("%s: it reads Secrets in %q, want %q", values, got, want)
 		}
 	}
 }
@@ -122,6 +145,10 @@ func TestChartRefusesMistakesAndNamesThem(t *testing.T) {
 		"monitoring: {serviceMonitor: {enabled: true}}":                      "monitoring.serviceMonitor.ca",
 		"tenants: {a: {namespaces: [a], members: [{source: s, user: 007}]}}": "user",
 		"tenants: {a: {namespaces: [a], members: [{source: s, expire: x}]}}": "expire",
+
+		"workloadClusters: {a: {adminSecret: {name: a}}}":                                                                         "namespace",
+		"{controller: {enabled: true}, gateway: {workloadClusters: {allowedServers: [a]}}}":                                       "controller.adminSecretNamespaces",
+		"{controller: {enabled: true, namespace: a}, gateway: {workloadClusters: {allowedServers: [a], credentialNamespace: a}}}": "a namespace of its own",
 	} {
 		helm(t, values, "template", "gatehouse").Fails(t, want)
 	}

@@ -30,8 +30,13 @@ tenantSets: {}
 profiles: {}
 guards: {}
 
+# The specs of WorkloadClusters, by name. See docs/workload-clusters.md.
+workloadClusters: {}
+#  alpha: {adminSecret: {namespace: fleet, name: alpha-kubeconfig}}
+#  beta: {kubeconfig: /run/gatehouse/secrets/beta/kubeconfig}
+
 # Further keys of the Gateway: trustedProxies, proxyProtocol, guards, warnGuards,
-# policy, credentials, streamGrace, helpURL, accessRequests and limits.
+# policy, credentials, streamGrace, helpURL, accessRequests, workloadClusters and limits.
 gateway: {}
 
 # The Gateway's rbac.concurrencyShares: the tenants' part of the apiserver's
@@ -108,6 +113,9 @@ controller:
   # Further rules of its ClusterRole: list and watch for the kinds that sets read,
   # and also get, create, update and delete for the kinds in baselines.
   extraRules: []
+  # With gateway.workloadClusters.allowedServers, the namespaces of the adminSecrets,
+  # which must exist, or ["*"]. The controller can read every Secret there.
+  adminSecretNamespaces: []
   # A Secret there, whose key kubeconfig is an administrator's, if the upstream is
   # another cluster. The ServiceAccount then gets no rights.
   kubeconfigSecret: ""
@@ -145,9 +153,9 @@ networkPolicy:
   metricsFrom:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
-  # DNS, then the apiserver, issuers and an ACME CA. These are the pods' ports, not
-  # their Services': 5353 is OpenShift's DNS, and 5443 Karmada's apiserver.
-  # `kubectl get endpointslice kubernetes` shows the apiserver's.
+  # DNS, then the apiservers, workload clusters' too, issuers and an ACME CA. These are
+  # the pods' ports, not their Services': 5353 is OpenShift's DNS, and 5443 Karmada's
+  # apiserver. `kubectl get endpointslice kubernetes` shows the apiserver's.
   egress:
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
     - ports: [{port: 443, protocol: TCP}, {port: 5443, protocol: TCP}, {port: 6443, protocol: TCP}, {port: 8443, protocol: TCP}]

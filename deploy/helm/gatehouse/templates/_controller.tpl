@@ -6,6 +6,18 @@
 {{- $namespace -}}
 {{- end -}}
 
+{{/* Where the controller leaves the credentials for workload clusters, if it gets any. */}}
+{{- define "gatehouse.credentialNamespace" -}}
+{{- $clusters := .Values.gateway.workloadClusters | default dict -}}
+{{- if $clusters.allowedServers -}}
+{{- $namespace := $clusters.credentialNamespace | default (printf "%s-clusters" (include "gatehouse.name" .)) -}}
+{{- if has $namespace (list .Release.Namespace (include "gatehouse.controllerNamespace" .)) -}}
+{{- fail "`serve` reads every Secret in gateway.workloadClusters.credentialNamespace; give that a namespace of its own" -}}
+{{- end -}}
+{{- $namespace -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "gatehouse.controllerSelector" -}}
 app.kubernetes.io/name: gatehouse-controller
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

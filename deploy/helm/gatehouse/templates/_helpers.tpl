@@ -194,7 +194,7 @@ spec:
   {{- end }}
   sources:
     {{- toYaml .Values.sources | nindent 4 }}
-{{- range $kind, $specs := dict "Tenant" .Values.tenants "TenantSet" .Values.tenantSets "Profile" .Values.profiles "Guard" .Values.guards }}
+{{- range $kind, $specs := dict "Tenant" .Values.tenants "TenantSet" .Values.tenantSets "Profile" .Values.profiles "Guard" .Values.guards "WorkloadCluster" .Values.workloadClusters }}
 {{- range $name, $spec := $specs }}
 ---
 apiVersion: gatehouse.dev/v1

@@ -2,6 +2,9 @@
 {{- $name := include "gatehouse.name" . }}
 {{- $namespace := include "gatehouse.controllerNamespace" . }}
 {{- $subject := dict "kind" "ServiceAccount" "name" (printf "%s-controller" $name) "namespace" $namespace }}
+{{- $credentials := include "gatehouse.credentialNamespace" . }}
+{{- $adminSecrets := .Values.controller.adminSecretNamespaces | default list }}
+{{- $readSecrets := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "get" "list" "watch") }}
 # Apart from the release's namespace, where `serve` can read every Secret.
 apiVersion: v1
 kind: Namespace
@@ -55,7 +58,7 @@ rules:
     verbs: [patch]
   # For sets.
   - apiGroups: [gatehouse.dev]
-    resources: [tenants]
+    resources: [tenants, workloadclusters]
     verbs: [create, update, delete]
   - apiGroups: [cluster.x-k8s.io, cluster.karmada.io]
     resources: [clusters]
@@ -71,6 +74,9 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, list, watch, create, update, delete]
+  {{- if and $credentials (has "*" $adminSecrets) }}
+  - {{ toJson $readSecrets }}
+  {{- end }}
   {{- with .Values.controller.extraRules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
@@ -83,16 +89,33 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name
 subjects: [{{ toJson $subject }}]
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "list" "watch" "create" "update" "patch" "delete") }}
 {{- $events := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create") }}
-{{- range $where, $rule := dict "kube-public" $leases "default" $events }}
+{{- $rules := dict "kube-public" (list $leases) "default" (list $events) }}
+{{- if $credentials }}
+{{- if not $adminSecrets }}
+{{- fail "the controller could read no adminSecret; list their namespaces in controller.adminSecretNamespaces" }}
+{{- end }}
+{{- range $where := without $adminSecrets "*" }}
+{{- $_ := set $rules $where (append (get $rules $where | default list) $readSecrets) }}
+{{- end }}
+{{- $keepSecrets := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "get" "list" "watch" "create" "update" "delete") }}
+{{- $_ := set $rules $credentials (list $keepSecrets) }}
+---
+# The controller leaves Gatehouse's credentials for workload clusters here.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ $credentials | quote }}
+{{- end }}
+{{- range $where, $list := $rules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: {{ $name }}-controller, namespace: {{ $where }}}
-rules: [{{ toJson $rule }}]
+metadata: {name: {{ $name }}-controller, namespace: {{ quote $where }}}
+rules: {{ toJson $list }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: {{ $name }}-controller, namespace: {{ $where }}}
+metadata: {name: {{ $name }}-controller, namespace: {{ quote $where }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-controller}
 subjects: [{{ toJson $subject }}]
 {{- end }}
