@@ -90,6 +90,40 @@ func TestAnObjectsNameGainsNothing(t *testing.T) {
 	}
 }
 
+func TestAnObjectsNameChoosesNoOtherNamespacesSecret(t *testing.T) {
+	for _, c := range []struct {
+		namespace, name, key string
+		allowed              bool
+	}{
+		{"${namespace}", "${name}-kubeconfig", "", true},
+		{"fleet", "${namespace}.${name}", "", true},
+		{"fleet", "${namespace}", "", true},
+		{"fleet", "${name}-kubeconfig", "", false},
+		{"fleet", "${namespace}-${name}", "", false},
+		{"fleet", "kubeconfigs", "${name}", false},
+		{"${name}", "kubeconfig", "", false},
+		{"${namespace}${name}", "kubeconfig", "", false},
+		{"${namespace}-clusters", "${name}", "", false},
+	} {
+		set := setOf(t, clusters, "${namespace}.${name}", "")
+		template := &set.Spec.Templates[0]
+		template.Kind, template.ClusterSpec.AdminSecret = "WorkloadCluster", &v1.SecretKey{Namespace: c.namespace, Name: c.name, Key: c.key}
+		made, problems := tenantset.Fill(set, tenantset.Source{Namespace: "team", Name: "prod"})
+		if len(tenantset.Check(set)) > 0 || (len(made.Clusters) == 1) != c.allowed {
+			t.Errorf("%+v: got %v and %v", c, made.Clusters, problems)
+		}
+	}
+}
+
+func TestATemplateCannotPutAnObjectsTenantInAnotherCluster(t *testing.T) {
+	for _, cluster := range []string{"prod", "${name}", "${namespace}.${name}"} {
+		got := tenantset.Check(setOf(t, clusters, "t.${namespace}.${name}", `cluster: "`+cluster+`"`)).Error()
+		if !strings.Contains(got, "only in the cluster that is made for it") {
+			t.Errorf("%s: got %q", cluster, got)
+		}
+	}
+}
+
 func TestTwoTemplatesCannotMakeOneName(t *testing.T) {
 	var names tenantset.Names
 	for _, c := range []struct {

@@ -17,7 +17,7 @@ import (
 // cluster's name, in the Gateway's workloadClusters.credentialNamespace.
 const (
 	// CredentialLabel marks those Secrets.
-	CredentialLabel = "gatehouse.dev/cluster-credential" //nolint:gosec // a label's name
+	CredentialLabel = "gatehouse.dev/cluster-credential"
 	// CredentialKey holds the kubeconfig.
 	CredentialKey = "kubeconfig"
 	// OwnerAnnotation says which document it was made for.

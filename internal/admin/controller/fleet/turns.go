@@ -49,7 +49,7 @@ func (ts *turns) take(ctx context.Context, asked turn) (done func(), err error) 
 	}
 }
 
-// change then grants what it can: oldest first, but failing clusters last.
+// change then grants what it can: in order, but failing and large clusters last.
 func (ts *turns) change(edit func()) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
@@ -57,10 +57,10 @@ func (ts *turns) change(edit func()) {
 		ts.out = map[string]int{}
 	}
 	edit()
-	for _, failing := range []bool{false, true} {
+	for _, last := range []bool{false, true} {
 		var left []*turn
 		for _, t := range ts.waiting {
-			if t.failing == failing && ts.hasRoomFor(t) {
+			if (t.failing || t.large) == last && ts.hasRoomFor(t) {
 				ts.grant(t)
 			} else {
 				left = append(left, t)
@@ -103,4 +103,14 @@ func (ts *turns) withdraw(t *turn) {
 	if t.large {
 		ts.largeOut = false
 	}
+	// The namespace goes to the back, so that its hundreds do not all come before another's one.
+	var others, own []*turn
+	for _, next := range ts.waiting {
+		if next.namespace == t.namespace && next.large == t.large {
+			own = append(own, next)
+		} else {
+			others = append(others, next)
+		}
+	}
+	ts.waiting = append(others, own...)
 }
