@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
+	"gatehouse.dev/gatehouse/internal/kube/meter"
 	"gatehouse.dev/gatehouse/proxy/internal/barrier"
 	"gatehouse.dev/gatehouse/proxy/internal/checked"
 	"gatehouse.dev/gatehouse/proxy/internal/merge"
@@ -44,7 +46,11 @@ type backend struct {
 	// merger has the feeds and the barriers.
 	merger *merge.Merger
 
+	// The rest is for a workload cluster. answers bounds what Gatehouse reads of it, and room what it keeps.
+	answers meter.Meter
+	room    *room
 	started time.Time
+	stop    context.CancelFunc
 	// dropped says that the fleet no longer keeps it up to date, so that no stream may stay.
 	dropped atomic.Bool
 	// users and idleSince belong to the fleet's lock.
@@ -52,26 +58,35 @@ type backend struct {
 	idleSince time.Time
 }
 
-func (p *Proxy) newManagementBackend(transport http.RoundTripper, state State) (*backend, error) {
-	b := &backend{logger: p.logger}
-	return b, p.assemble(b, transport, state, merge.New)
-}
-
-func (p *Proxy) newWorkloadBackend(name string, connection *ClusterConnection, state State) (*backend, error) {
-	b := &backend{name: name, place: connection.Place, logger: p.logger.With("cluster", name)}
-	return b, p.assemble(b, connection.Transport, state, p.backend.merger.Sibling)
-}
-
-func (p *Proxy) assemble(b *backend, transport http.RoundTripper, state State, newMerger func(*barrier.Book) *merge.Merger) (err error) {
+func (p *Proxy) newManagementBackend(transport http.RoundTripper, state State) (b *backend, err error) {
+	b = &backend{logger: p.logger}
 	b.cluster, err = cluster.New(transport)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	p.assemble(b, transport, state, merge.New)
+	return b, nil
+}
+
+func (f *fleet) newBackend(name string, connection *ClusterConnection) (b *backend, err error) {
+	p, owner := f.proxy, cmp.Or(connection.Owner, "cluster "+name)
+	b = &backend{
+		name: name, place: connection.Place, logger: p.logger.With("cluster", name), started: time.Now(),
+		answers: meter.Meter{Pool: &f.answers, Owner: owner}, room: f.newRoom(owner),
+	}
+	b.cluster, err = cluster.NewUntrusted(connection.Transport, b.answers, b.room.keep)
+	if err != nil {
+		return nil, err
+	}
+	p.assemble(b, connection.Transport, f.state.of(name), p.backend.merger.Sibling)
+	return b, f.makeRoom(b.room)
+}
+
+func (p *Proxy) assemble(b *backend, transport http.RoundTripper, state State, newMerger func(*barrier.Book) *merge.Merger) {
 	book := barrier.New(barrier.Options{
 		Store: state, Place: b.place, Revision: b.cluster.Revision, EndStreams: func() { p.endOutdatedWatches(b) }, Logger: b.logger,
 	})
-	b.transport, b.merger, b.publisher, b.started = impersonatingOnly{transport}, newMerger(book), newPublisher(b.cluster, book), time.Now()
-	return nil
+	b.transport, b.merger, b.publisher = impersonatingOnly{transport}, newMerger(book), newPublisher(b.cluster, book)
 }
 
 // run follows the cluster's facts, and keeps the feeds and the barriers, until
@@ -125,6 +140,7 @@ func (b *backend) send(ctx context.Context, call wire.Call, as authz.Upstream, o
 		response.Body.Close()
 		return nil, wire.Unreadable(fmt.Errorf("it answered a watch or a review with %d", code))
 	}
+	b.meterAnswer(&call, response)
 	return response, nil
 }
 

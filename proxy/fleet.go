@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"gatehouse.dev/gatehouse/internal/digest"
+	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
@@ -30,6 +32,9 @@ type ClusterConnection struct {
 	Transport http.RoundTripper
 	// Place tells this cluster from another that has had its name, on every replica alike.
 	Place string
+	// Owner is whoever can choose what this cluster answers, if they can have
+	// several. Their clusters share one part of Gatehouse's memory.
+	Owner string
 	// Lost, which may be nil, is closed once the name no longer leads there.
 	// Gatehouse then ends the streams, and forgets all that it has learnt of it.
 	Lost <-chan struct{}
@@ -38,23 +43,24 @@ type ClusterConnection struct {
 // fleet starts the backends of workload clusters when they are needed, and ends them.
 type fleet struct {
 	proxy *Proxy
-	state State
+	state *fleetState
 	// ctx is what the backends run under, and end ends them all.
 	ctx     context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
 	starts  singleflight.Group
+	// answers is the memory for what is being read from the clusters, and kept for what is known of them.
+	answers, kept share.Pool
 
 	// configuring keeps a backend from starting with settings that are being replaced.
 	configuring sync.Mutex
-	settings    Settings
 
 	mu       sync.Mutex
 	backends map[string]*backend
 }
 
 func newFleet(p *Proxy, state State) *fleet {
-	f := &fleet{proxy: p, state: state, backends: map[string]*backend{}}
+	f := &fleet{proxy: p, state: newFleetState(state), backends: map[string]*backend{}}
 	f.ctx, f.end = context.WithCancel(context.Background())
 	return f
 }
@@ -72,6 +78,9 @@ func (f *fleet) acquire(name string) (*backend, error) {
 			return b, nil
 		}
 		_, err, _ := f.starts.Do(name, func() (any, error) { return nil, f.start(name) })
+		if _, refused := errors.AsType[*wire.Refusal](err); refused {
+			return nil, err
+		}
 		if err != nil {
 			return nil, wire.Refuse(http.StatusServiceUnavailable,
 				"Gatehouse has no usable credential for the cluster %q; try again if it is new, or an administrator can see why with `gatehouse cluster list`", name).Because(err).Retryable()
@@ -103,93 +112,94 @@ func (f *fleet) start(name string) error {
 		f.release(b)
 		return nil
 	}
-	connect := f.proxy.publisher.snapshot().Clusters.Connect
-	if connect == nil {
-		return errNoClusters
-	}
 	ctx, stop := context.WithCancel(f.ctx)
-	connection, err := connect(ctx, name)
-	var b *backend
-	if err == nil {
-		b, err = f.proxy.newWorkloadBackend(name, connection, stateOfCluster(f.state, name))
-	}
-	if err == nil {
-		err = f.add(b, func() {
-			defer stop()
-			f.keep(ctx, b, connection.Lost)
-		})
-	}
+	err := f.connect(ctx, stop, name)
 	if err != nil {
 		stop()
 	}
 	return err
 }
 
+func (f *fleet) connect(ctx context.Context, stop context.CancelFunc, name string) error {
+	connect := f.proxy.publisher.snapshot().Clusters.Connect
+	if connect == nil {
+		return errNoClusters
+	}
+	connection, err := connect(ctx, name)
+	if err != nil {
+		return err
+	}
+	b, err := f.newBackend(name, connection)
+	if err != nil {
+		return err
+	}
+	b.stop = stop
+	return f.add(ctx, b, connection.Lost)
+}
+
 // add puts a backend in use, with the settings and the approvals in force.
-func (f *fleet) add(b *backend, keep func()) error {
+func (f *fleet) add(ctx context.Context, b *backend, lost <-chan struct{}) error {
 	f.configuring.Lock()
 	defer f.configuring.Unlock()
 	if err := f.ctx.Err(); err != nil {
 		return err
 	}
 	b.publisher.setApprovals(f.proxy.publisher.latestApprovals())
-	b.publisher.configure(settingsFor(b, f.settings))
+	f.configureBackend(b)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.backends[b.name], b.idleSince = b, time.Now()
-	f.running.Go(keep)
+	f.running.Go(func() { b.run(ctx, f.proxy.streams.grantsChanged) })
+	f.running.Go(func() { f.keep(ctx, b, lost) })
+	b.logger.Info("connecting to a cluster")
 	return nil
 }
 
-// keep runs a backend until it has been idle for long enough, or its cluster is lost.
+// keep drops a backend once it has been idle for long enough, or its cluster is lost.
 func (f *fleet) keep(ctx context.Context, b *backend, lost <-chan struct{}) {
-	ctx, stop := context.WithCancel(ctx)
-	var tasks sync.WaitGroup
-	defer tasks.Wait()
-	defer stop()
-	tasks.Go(func() { b.run(ctx, f.proxy.streams.grantsChanged) })
-	b.logger.Info("connecting to a cluster")
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {
+		isLost := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-lost:
-			f.drop(b, func() bool { return true })
+			isLost = true
 			b.logger.Info("a cluster has been removed, or has another server or CA; its streams are ended")
-			return
 		case <-ticker.C:
 		}
-		timeout := f.proxy.publisher.snapshot().Clusters.IdleTimeout
-		if f.drop(b, func() bool { return b.users == 0 && time.Since(b.idleSince) >= timeout }) {
-			b.logger.Info("left an idle cluster")
+		f.mu.Lock()
+		isIdle := b.users == 0 && time.Since(b.idleSince) >= f.proxy.publisher.snapshot().Clusters.IdleTimeout
+		if isLost || isIdle {
+			f.drop(b)
+		}
+		f.mu.Unlock()
+		if b.dropped.Load() {
 			return
 		}
 	}
 }
 
-// drop takes a backend out of use, if due says so under the lock.
-func (f *fleet) drop(b *backend, due func() bool) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !due() {
-		return false
+// drop takes a backend out of use and ends it. The caller holds the lock.
+func (f *fleet) drop(b *backend) {
+	if b.dropped.Swap(true) {
+		return
 	}
 	delete(f.backends, b.name)
-	b.dropped.Store(true)
+	b.stop()
+	b.room.release()
 	if b.users > 0 {
 		f.proxy.streams.grantsChanged()
 	}
-	return true
 }
 
-func (f *fleet) configure(settings Settings) {
+// followSettings gives the running backends the settings that are in force.
+func (f *fleet) followSettings() {
 	f.configuring.Lock()
 	defer f.configuring.Unlock()
-	f.settings = settings
 	for _, b := range f.list() {
-		b.publisher.configure(settingsFor(b, settings))
+		f.configureBackend(b)
 	}
 }
 
@@ -203,16 +213,24 @@ func (f *fleet) followApprovals() (changed bool) {
 	return changed
 }
 
-// settingsFor gives a cluster its own policy, and a key that fits no other cluster's continue tokens.
-func settingsFor(b *backend, settings Settings) Settings {
+// configureBackend gives a cluster its own policy, and a key that fits no other cluster's continue tokens.
+func (f *fleet) configureBackend(b *backend) {
+	settings := f.proxy.publisher.snapshot().Settings
 	settings.Policy = settings.Policy.In(b.name)
 	settings.ContinueKey = slices.Concat(settings.ContinueKey, []byte(digest.Of(b.name+" "+b.place).String()))
-	return settings
+	b.publisher.configure(settings)
 }
 
-// run tidies the state until ctx ends, and then ends the backends.
+// run follows and tidies the state until ctx ends, and then ends the backends.
 func (f *fleet) run(ctx context.Context) {
-	f.forgetGoneClusters(ctx)
+	f.running.Go(func() { f.state.follow(f.ctx) })
+	f.state.forgetGone(ctx, func() ([]string, bool) {
+		current := f.proxy.publisher.snapshot()
+		if !current.complete || current.Clusters.Connect == nil {
+			return nil, false
+		}
+		return current.Policy.Clusters(), true
+	})
 	f.configuring.Lock()
 	f.end()
 	f.configuring.Unlock()

@@ -29,6 +29,9 @@ func (s *standIn) RoundTrip(req *http.Request) (*http.Response, error) {
 		<-req.Context().Done()
 		return nil, req.Context().Err()
 	}
+	if name, named := strings.CutPrefix(req.URL.Query().Get("fieldSelector"), "metadata.name="); named && name != "cluster-admin" && !req.URL.Query().Has("watch") {
+		return respond(http.StatusOK, `{"metadata":{"resourceVersion":"1"}}`), nil
+	}
 	return s.rig.RoundTrip(req)
 }
 

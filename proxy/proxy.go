@@ -159,9 +159,8 @@ func (p *Proxy) Configure(settings Settings) {
 		settings.Policy = &authz.Policy{}
 	}
 	settings.Clusters.IdleTimeout = cmp.Or(settings.Clusters.IdleTimeout, defaults.ClusterIdleTimeout)
-	// The fleet comes first, since a request reaches it by way of the other snapshot.
-	p.fleet.configure(settings)
 	p.publisher.configure(settings)
+	p.fleet.followSettings()
 	p.metrics.forget(p.resources.tenants.keepOnly(settings.Policy.Everywhere().Tenants()))
 	p.metrics.keepClusters(settings.Policy.Clusters())
 	p.Recheck()

@@ -59,6 +59,7 @@ func (p *publisher) snapshot() *snapshot { return p.current.Load() }
 func (p *publisher) configure(settings Settings) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.cluster.NeedRoles(settings.Policy.ClusterRoles())
 	p.publish(p.join(settings))
 }
 

@@ -65,7 +65,11 @@ func (s *sender) send(ctx context.Context, call wire.Call) (*http.Response, erro
 		as = authz.Upstream{User: authz.PassthroughLookupUser}
 	}
 	s.identify(header, as)
-	return s.roundTrip(newRequest(ctx, call.Method, &url.URL{Path: call.Path, RawQuery: call.Query.Encode()}, header, call.Body))
+	response, err := s.roundTrip(newRequest(ctx, call.Method, &url.URL{Path: call.Path, RawQuery: call.Query.Encode()}, header, call.Body))
+	if err == nil {
+		s.backend.meterAnswer(&call, response)
+	}
+	return response, err
 }
 
 func newRequest(ctx context.Context, method string, u *url.URL, header http.Header, body []byte) *http.Request {

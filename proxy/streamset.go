@@ -62,10 +62,7 @@ func (set *streamSet) credentialsChanged() { set.wake(set.credentials) }
 
 func (set *streamSet) wake(sweep chan struct{}) {
 	set.epoch.Add(1)
-	select {
-	case sweep <- struct{}{}:
-	default:
-	}
+	wake(sweep)
 }
 
 // sweep checks the affected streams each time that it is woken, and every stream

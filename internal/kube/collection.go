@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -46,6 +47,8 @@ type Collection[T Object] struct {
 	Client        *Client
 	Path          string
 	LabelSelector string
+	// Name, if set, keeps to the one object that has it.
+	Name string
 	// ListKind, if set, is the kind that a list must have. Without it, any JSON
 	// object from a wrong server reads as an empty list.
 	ListKind string
@@ -96,6 +99,9 @@ func (c Collection[T]) readPage(ctx context.Context, query url.Values) (page lis
 		var text json.RawMessage
 		if err := decoder.Decode(&text); err != nil {
 			return err
+		}
+		if c.Name != "" && len(page.Items) > 0 {
+			return errors.New("the list of one object has more")
 		}
 		item, err := c.decode(text)
 		page.Items = append(page.Items, item)
@@ -179,6 +185,9 @@ func (c Collection[T]) List(ctx context.Context) (objects []T, version string, e
 		if page.Continue == "" {
 			return objects, page.ResourceVersion, nil
 		}
+		if c.Name != "" {
+			return nil, "", errors.New("the list of one object has a second page")
+		}
 		query.Set("continue", page.Continue)
 	}
 }
@@ -191,10 +200,14 @@ func isNil[T Object](object T) bool {
 }
 
 func (c Collection[T]) query() url.Values {
-	if c.LabelSelector == "" {
-		return url.Values{}
+	query := url.Values{}
+	if c.LabelSelector != "" {
+		query.Set("labelSelector", c.LabelSelector)
 	}
-	return url.Values{"labelSelector": {c.LabelSelector}}
+	if c.Name != "" {
+		query.Set("fieldSelector", fields.OneTermEqualSelector("metadata.name", c.Name).String())
+	}
+	return query
 }
 
 // openWatch returns the events after a version. It does not use client-go's

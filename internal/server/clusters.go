@@ -15,6 +15,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
 	"gatehouse.dev/gatehouse/internal/kube/transport"
 	"gatehouse.dev/gatehouse/internal/live"
+	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/internal/workload"
 	"gatehouse.dev/gatehouse/proxy"
 )
@@ -30,6 +31,7 @@ type workloads struct {
 	logger *slog.Logger
 	// reconfigured has a value when the namespace of the credentials may have changed.
 	reconfigured chan struct{}
+	connections  share.Pool
 
 	mu        sync.Mutex
 	clusters  live.Clusters
@@ -64,6 +66,8 @@ type ownConnection struct {
 	*rest.Config
 	// allowed is zero for a kubeconfig that an administrator has named.
 	allowed workload.Servers
+	// owner is the namespace of an adminSecret, in which a tenant may have many.
+	owner string
 }
 
 // read reports with an error whether the failure may be a passing one, as of a file that is being replaced.
@@ -76,9 +80,10 @@ func (w *workloads) read(name string) (connection ownConnection, passing bool, e
 		return connection, false, errNoSuchCluster
 	case cluster.Spec.AdminSecret == nil:
 		connection.Config, err = kubeconfig.RESTConfig(cluster.Spec.Kubeconfig)
+		connection.owner = "cluster " + name
 		return connection, true, err
 	}
-	connection.allowed = allowed
+	connection.allowed, connection.owner = allowed, "namespace "+cluster.Spec.AdminSecret.Namespace
 	connection.Config, err = workload.OwnConnection(cluster, secret, allowed)
 	return connection, false, err
 }
@@ -100,14 +105,18 @@ func (w *workloads) connect(ctx context.Context, name string) (*proxy.ClusterCon
 		if err != nil && !passing {
 			lose()
 		}
-		return now.Config, err
+		if err != nil {
+			return nil, err
+		}
+		now.Dial = w.counting(now.Dial, now.owner)
+		return now.Config, nil
 	}
-	connection, err := transport.New(transport.Options{Load: load, Logger: w.logger.With("cluster", name)})
+	connection, err := transport.New(transport.Options{Load: load, Untrusted: true, Logger: w.logger.With("cluster", name)})
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", name, err)
 	}
 	go connection.Run(ctx)
-	return &proxy.ClusterConnection{Transport: connection, Place: place, Lost: lost}, nil
+	return &proxy.ClusterConnection{Transport: connection, Place: place, Owner: first.owner, Lost: lost}, nil
 }
 
 // followCredentials follows the Secrets of whichever namespace is configured, until ctx ends.

@@ -41,7 +41,7 @@ func (b *bench) measures() []measure {
 	return []measure{
 		{"requests", b.together(b.requestCost)}, {"h2load", b.h2loadCost},
 		{"list", b.together(b.listCost)}, {"watches", b.oneByOne(b.watchCost)},
-		{"tenants", b.manyTenants}, {"merge", b.mergedList}, {"latency", b.latency}, {"fairness", b.fairness},
+		{"tenants", b.manyTenants}, {"clusters", b.manyClusters}, {"merge", b.mergedList}, {"latency", b.latency}, {"fairness", b.fairness},
 	}
 }
 

@@ -104,11 +104,20 @@ func (s samples) report(w io.Writer, o options) {
 	t.ratio("Median GET on the real apiserver against direct, ms", getLatency, gatehouse, direct, 1.25)
 	t.ratio("CPU per request with 5,000 tenants against 5, µs", requestCPU, "5000 tenants", "5 tenants", 1.1)
 	t.absolute("Reload with 5,000 tenants", reloadTime, "5000 tenants", 2, "s")
+	t.ratio("CPU per request with 1,000 clusters against one, µs", requestCPU, manyClusters, oneCluster, 1.1)
+	t.absolute("Memory for a cluster that was never used", clusterMemory, neverUsed, 100, "KiB")
+	t.absolute("The same once it has been used and left", clusterMemory, leftIdle, 100, "KiB")
+	t.absolute("Connections to clusters that were never used", clusterConnections, neverUsed, 0, "")
+	t.absolute("The same once they have been used and left", clusterConnections, leftIdle, 0, "")
+	t.absolute("Streams that one more cluster ended", disturbedStreams, manyClusters, 0, "")
 	t.absolute("Peak growth for a merged list of 200 MiB", mergeMemory, gatehouse, 64, "MiB")
 	t.ratio("A tenant's p99 in a flood's first 6 s against its quiet p99, ms", neighbourP99, floodStarting, quiet, 2)
 	t.ratio("The same in the next 6 s, with the flood's burst spent, ms", neighbourP99, flooded, quiet, 2)
 	if took := s.median(getLatency, impersonating); !math.IsNaN(took) {
 		_, _ = fmt.Fprintf(w, "\nA direct GET with Gatehouse's impersonation headers takes %.3g ms.\n", took)
+	}
+	if each := s.median(clusterMemory, inUse); !math.IsNaN(each) {
+		_, _ = fmt.Fprintf(w, "\nA cluster that is in use takes %.3g KiB.\n", each)
 	}
 	if took := s.median(controlP99, quiet); !math.IsNaN(took) {
 		_, _ = fmt.Fprintf(w, "\nA client that bypasses Gatehouse has a p99 of %.3g ms when quiet, and %.3g and %.3g ms in the flood's two phases.\n",

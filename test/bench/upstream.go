@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -64,7 +65,8 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		_, _ = io.WriteString(w, `{}]}`)
 	case strings.HasSuffix(path, "/clusterroles"):
-		_, _ = io.WriteString(w, `{"items":[{"metadata":{"name":"view"},"rules":[{"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}]}]}`)
+		name := cmp.Or(strings.TrimPrefix(r.URL.Query().Get("fieldSelector"), "metadata.name="), "view")
+		fmt.Fprintf(w, `{"metadata":{"resourceVersion":"7"},"items":[{"metadata":{"name":%q},"rules":[{"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}]}]}`, name)
 	case strings.HasSuffix(path, "/selfsubjectaccessreviews"):
 		_, _ = io.WriteString(w, `{"status":{"allowed":true}}`)
 	case path == "/api/v1":

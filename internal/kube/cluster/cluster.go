@@ -22,6 +22,8 @@ type Cluster struct {
 	roles      atomic.Pointer[Roles]
 	namespaces atomic.Pointer[Namespaces]
 	failing    atomic.Bool
+	// named is set for an untrusted cluster.
+	named *namedRoles
 }
 
 // New returns the cluster behind a transport. It makes no request.
@@ -45,14 +47,17 @@ func (c *Cluster) Roles() Roles {
 // Run follows the ClusterRoles until ctx ends, and calls changed when Roles may
 // have a new answer.
 func (c *Cluster) Run(ctx context.Context, logger *slog.Logger, changed func()) {
-	watchRoles(ctx, c.Client, logger, func() { c.failing.Store(true) }, func(roles Roles) {
+	if c.named != nil {
+		c.named.run(ctx, logger, changed)
+		return
+	}
+	WatchRoles(ctx, c.Client, logger, func(roles Roles) {
 		c.roles.Store(&roles)
-		c.failing.Store(false)
 		changed()
 	})
 }
 
-// Up reports whether Run is following the ClusterRoles.
+// Up reports whether Run is following the ClusterRoles of an untrusted cluster.
 func (c *Cluster) Up() bool { return c.Roles() != nil && !c.failing.Load() }
 
 // Revision returns the current resourceVersion of the apiserver's main store.

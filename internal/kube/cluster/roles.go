@@ -35,10 +35,6 @@ func ReadRoles(ctx context.Context, client *kube.Client) (Roles, error) {
 // change, until ctx ends. While the apiserver is down it keeps trying, and the
 // last call stands.
 func WatchRoles(ctx context.Context, client *kube.Client, logger *slog.Logger, changed func(Roles)) {
-	watchRoles(ctx, client, logger, func() {}, changed)
-}
-
-func watchRoles(ctx context.Context, client *kube.Client, logger *slog.Logger, failed func(), changed func(Roles)) {
 	rulesOf := func(role *rbacv1.ClusterRole) ([]rbacv1.PolicyRule, error) { return role.Rules, nil }
 	reported := ""
 	kube.Follow(ctx, clusterRoles(client), rulesOf, func(roles Roles, err error) {
@@ -48,7 +44,6 @@ func watchRoles(ctx context.Context, client *kube.Client, logger *slog.Logger, f
 			changed(roles)
 		case err.Error() != reported:
 			reported = err.Error()
-			failed()
 			logger.Warn("cannot follow the cluster's ClusterRoles; trying again", "error", rolesError("read", err))
 		}
 	})

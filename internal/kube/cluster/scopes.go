@@ -35,6 +35,9 @@ var ErrNoResource = errors.New("the cluster has no such resource")
 // have. It keeps only what the cluster serves, so callers cannot make it grow.
 type Scopes struct {
 	client *kube.Client
+	// room is set for an untrusted cluster, and bytes is then what the maps have taken of it.
+	room  Room
+	bytes int64
 
 	mu sync.RWMutex
 	// scopes has no versions, since all versions of a resource share a scope.
@@ -216,10 +219,36 @@ func (s *Scopes) ask(ctx context.Context, api schema.GroupVersion, q *question) 
 		q.err = fmt.Errorf("discover %s: %w", path, err)
 		return
 	}
+	if err == nil && !s.makeRoom(list.APIResources) {
+		q.err = fmt.Errorf("discover %s: %w", path, errNoRoom)
+		return
+	}
 	s.unanswered.Remove(api)
 	if err == nil {
 		s.remember(api, list.APIResources)
 	}
+}
+
+// makeRoom counts an API again each time that it is read, and starts over when that is too much.
+func (s *Scopes) makeRoom(resources []metav1.APIResource) bool {
+	const startOverBytes = 2 << 20
+	if s.room == nil {
+		return true
+	}
+	var needed int64
+	for i := range resources {
+		needed += 2*partBytes + 8*int64(resources[i].Size())
+	}
+	if s.bytes+needed <= startOverBytes && s.room("scopes", s.bytes+needed) {
+		s.bytes += needed
+		return true
+	}
+	s.scopes, s.resources, s.bytes = map[schema.GroupResource]knownScope{}, map[schema.GroupVersionResource]knownResource{}, 0
+	if !s.room("scopes", needed) {
+		return false
+	}
+	s.bytes = needed
+	return true
 }
 
 func (s *Scopes) remember(api schema.GroupVersion, resources []metav1.APIResource) {

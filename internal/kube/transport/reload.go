@@ -167,7 +167,7 @@ func (t *Transport) adopt(config *rest.Config, notAfter time.Time) error {
 				leaf.NotBefore.Format(time.RFC3339), leaf.NotAfter.Format(time.RFC3339))
 		}
 	}
-	next.servers = newServerSet(addresses, config, tlsConfig, t.logger)
+	next.servers = newServerSet(addresses, config, tlsConfig, t.options.Untrusted, t.logger)
 	if old == nil {
 		t.current.Store(next)
 		return nil

@@ -24,6 +24,8 @@ const (
 	streamsPerConnection = 250
 	// frameSize is also the size of a buffer that each connection may keep.
 	frameSize = 256 << 10
+	// untrustedBytes bounds the frames and the headers of a server that is not trusted.
+	untrustedBytes = 32 << 10
 
 	handshakeTimeout = 10 * time.Second
 )
@@ -34,7 +36,7 @@ type serverSet struct {
 	turn atomic.Uint64
 }
 
-func newServerSet(addresses []*url.URL, config *rest.Config, tlsConfig *tls.Config, logger *slog.Logger) *serverSet {
+func newServerSet(addresses []*url.URL, config *rest.Config, tlsConfig *tls.Config, untrusted bool, logger *slog.Logger) *serverSet {
 	transport := func(http2 bool) *http.Transport {
 		t := &http.Transport{
 			Proxy:               config.Proxy,
@@ -53,6 +55,9 @@ func newServerSet(addresses []*url.URL, config *rest.Config, tlsConfig *tls.Conf
 				SendPingTimeout:           15 * time.Second,
 				PingTimeout:               15 * time.Second,
 			},
+		}
+		if untrusted {
+			t.MaxResponseHeaderBytes, t.HTTP2.MaxReadFrameSize, t.MaxIdleConnsPerHost = untrustedBytes, untrustedBytes, 4
 		}
 		t.Protocols.SetHTTP1(true)
 		t.Protocols.SetHTTP2(http2)

@@ -28,6 +28,8 @@ type Options struct {
 	Load func() (*rest.Config, error)
 	// Servers replace the kubeconfig's server with several of the same cluster.
 	Servers []string
+	// Untrusted keeps small what each connection and each header can make the process hold.
+	Untrusted bool
 	// Logger may be nil.
 	Logger *slog.Logger
 }

@@ -3,6 +3,7 @@ package feed
 import (
 	"io"
 
+	answers "gatehouse.dev/gatehouse/internal/kube/meter"
 	"gatehouse.dev/gatehouse/internal/share"
 )
 
@@ -64,6 +65,7 @@ func (m *meter) count() error {
 
 // finishFrame passes a frame on to the feed, or nil if the stream has ended.
 func (m *meter) finishFrame(whole *arrival) {
+	answers.NextFrame(m.ReadCloser)
 	f := m.feed
 	f.hub.mu.Lock()
 	defer f.hub.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"gatehouse.dev/gatehouse/internal/kube/meter"
 	"gatehouse.dev/gatehouse/proxy/internal/events"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -126,6 +127,7 @@ func (l *lister) readPage(ctx context.Context) error {
 	body := &io.LimitedReader{R: response.Body, N: math.MaxInt64}
 	err = read(body, func(item []byte) error {
 		seen++
+		meter.NextItem(response.Body)
 		if l.pinned && l.isFull() {
 			return nil
 		}

@@ -24,6 +24,8 @@ const (
 	listItemsField       protowire.Number = 2
 	// maxItemBytes is several times the largest object.
 	maxItemBytes = 16 << 20
+	// maxFieldsBytes is far more than a Table's columns take.
+	maxFieldsBytes = 256 << 10
 )
 
 // page is what one answer of the apiserver has shown so far, besides its items.
@@ -81,6 +83,9 @@ func (p *page) readJSONMember(decoder *json.Decoder, key string) error {
 			p.meta.Continue = *meta.Continue
 		}
 		return err
+	}
+	if len(p.fields)+len(key)+len(value) > maxFieldsBytes {
+		return errors.New("a list has more besides its items than any kind has")
 	}
 	quoted, _ := json.Marshal(key) // a string always encodes
 	p.fields = fmt.Appendf(p.fields, "%s:%s,", quoted, value)
@@ -207,8 +212,13 @@ func readValue(value *io.LimitedReader, buffer []byte) ([]byte, error) {
 	if value.N > maxItemBytes {
 		return nil, errors.New("a list has an item that is larger than any object")
 	}
+	// The length is only a claim, so the buffer grows as the bytes arrive.
 	if int64(cap(buffer)) < value.N {
-		buffer = make([]byte, value.N)
+		buffer, err := io.ReadAll(value)
+		if err == nil && value.N > 0 {
+			err = io.ErrUnexpectedEOF
+		}
+		return buffer, err
 	}
 	buffer = buffer[:value.N]
 	_, err := io.ReadFull(value, buffer)

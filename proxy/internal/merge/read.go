@@ -3,6 +3,7 @@ package merge
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -126,8 +127,10 @@ func (r *Read) currentVersion(ctx context.Context) (uint64, error) {
 	if !answer.OK() {
 		return 0, answer
 	}
-	var list metav1.PartialObjectMetadata
-	if err := wire.Decode(wire.JSON, answer.Body, &list); err != nil {
+	var list struct {
+		metav1.ListMeta `json:"metadata"`
+	}
+	if err := json.Unmarshal(answer.Body, &list); err != nil {
 		return 0, wire.Unreadable(err)
 	}
 	return parseVersion(list.ResourceVersion)

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"gatehouse.dev/gatehouse/internal/kube/meter"
 	"gatehouse.dev/gatehouse/proxy/internal/events"
 	"gatehouse.dev/gatehouse/proxy/internal/feed"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
@@ -126,6 +127,7 @@ func relay(ctx context.Context, out *eventStream, r *Read) error {
 		if err := out.send(nil, &events.Event{Frame: frame}); err != nil {
 			return err
 		}
+		meter.NextFrame(response.Body)
 	}
 }
 
