@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/kubeconfig"
@@ -20,10 +23,10 @@ import (
 	"gatehouse.dev/gatehouse/proxy"
 )
 
-var (
-	errNoSuchCluster = errors.New("there is no WorkloadCluster of that name in force")
-	errClusterMoved  = errors.New("the cluster has another server or CA")
-)
+// rereadInterval is how soon a change shows in a file that a cluster's kubeconfig names.
+const rereadInterval = 30 * time.Second
+
+var errNoSuchCluster = errors.New("there is no WorkloadCluster of that name in force")
 
 // workloads knows Gatehouse's own credential for each workload cluster. It reads
 // nothing of a cluster until the proxy asks for it.
@@ -35,7 +38,7 @@ type workloads struct {
 
 	mu        sync.Mutex
 	clusters  live.Clusters
-	allowed   workload.Servers
+	allowed   *workload.Servers
 	namespace string
 	// secrets are the credentials that the controller has made, by cluster.
 	secrets map[string]*corev1.Secret
@@ -49,7 +52,10 @@ func newWorkloads(logger *slog.Logger) *workloads {
 func (w *workloads) configure(spec config.WorkloadClusters, clusters live.Clusters) proxy.Clusters {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.clusters, w.allowed, w.namespace = clusters, spec.Allowed(), spec.CredentialNamespace
+	w.clusters, w.namespace = clusters, spec.CredentialNamespace
+	if allowed := spec.Allowed(); w.allowed == nil || !allowed.Equal(*w.allowed) {
+		w.allowed = &allowed
+	}
 	select {
 	case w.reconfigured <- struct{}{}:
 	default:
@@ -61,62 +67,86 @@ func (w *workloads) configure(spec config.WorkloadClusters, clusters live.Cluste
 	return settings
 }
 
-// ownConnection is what the name leads to now.
-type ownConnection struct {
-	*rest.Config
-	// allowed is zero for a kubeconfig that an administrator has named.
-	allowed workload.Servers
-	// owner is the namespace of an adminSecret, in which a tenant may have many.
-	owner string
+// origin is all that a cluster's connection is read from. While it stays the same, so does that.
+type origin struct {
+	cluster *v1.WorkloadCluster
+	secret  *corev1.Secret
+	allowed *workload.Servers
+	// modified is that of the kubeconfig, and period makes the files that it names be read again.
+	modified, period time.Time
 }
 
-// read reports with an error whether the failure may be a passing one, as of a file that is being replaced.
-func (w *workloads) read(name string) (connection ownConnection, passing bool, err error) {
+func (w *workloads) originOf(name string) origin {
 	w.mu.Lock()
-	cluster, secret, allowed := w.clusters[name], w.secrets[name], w.allowed
+	o := origin{cluster: w.clusters[name], secret: w.secrets[name], allowed: w.allowed}
 	w.mu.Unlock()
-	switch {
-	case cluster == nil:
-		return connection, false, errNoSuchCluster
-	case cluster.Spec.AdminSecret == nil:
-		connection.Config, err = kubeconfig.RESTConfig(cluster.Spec.Kubeconfig)
-		connection.owner = "cluster " + name
-		return connection, true, err
+	if o.isFile() {
+		o.period = time.Now().Truncate(rereadInterval)
+		if info, err := os.Stat(o.cluster.Spec.Kubeconfig); err == nil {
+			o.modified = info.ModTime()
+		}
 	}
-	connection.allowed, connection.owner = allowed, "namespace "+cluster.Spec.AdminSecret.Namespace
-	connection.Config, err = workload.OwnConnection(cluster, secret, allowed)
-	return connection, false, err
+	return o
+}
+
+func (o origin) isFile() bool { return o.cluster != nil && o.cluster.Spec.AdminSecret == nil }
+
+// owner is the namespace of an adminSecret, in which a tenant may have many.
+func (o origin) owner() string {
+	if o.isFile() {
+		return "cluster " + o.cluster.Metadata.Name
+	}
+	return "namespace " + o.cluster.Spec.AdminSecret.Namespace
+}
+
+func (w *workloads) read(o origin) (connection *rest.Config, err error) {
+	switch {
+	case o.cluster == nil:
+		return nil, errNoSuchCluster
+	case o.isFile():
+		connection, err = kubeconfig.RESTConfig(o.cluster.Spec.Kubeconfig)
+	default:
+		connection, err = workload.OwnConnection(o.cluster, o.secret, *o.allowed)
+	}
+	if err == nil {
+		connection.Dial = w.counting(connection.Dial, o.owner())
+	}
+	return connection, err
 }
 
 // connect follows the cluster's credential, and never takes it to another server than the first.
 func (w *workloads) connect(ctx context.Context, name string) (*proxy.ClusterConnection, error) {
-	first, _, err := w.read(name)
+	first := w.originOf(name)
+	current, err := w.read(first)
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", name, err)
 	}
-	place, lost := workload.Place(first.Config), make(chan struct{})
+	place, lost, last := workload.Place(current), make(chan struct{}), first
 	lose := sync.OnceFunc(func() { close(lost) })
 	load := func() (*rest.Config, error) {
-		now, passing, err := w.read(name)
-		moved := err == nil && (workload.Place(now.Config) != place || !now.allowed.Equal(first.allowed))
-		if moved {
-			passing, err = false, errClusterMoved
+		now := w.originOf(name)
+		if now == last {
+			return current, nil
 		}
-		if err != nil && !passing {
+		next, err := w.read(now)
+		if err != nil && now.isFile() && first.isFile() {
+			return nil, err // it may be in the middle of being replaced
+		}
+		// A connection that is open was dialled under the rules of its time.
+		sameRules := now.isFile() == first.isFile() && (now.isFile() || now.allowed.Equal(*first.allowed))
+		if err != nil || !sameRules || workload.Place(next) != place {
 			lose()
+			return current, nil
 		}
-		if err != nil {
-			return nil, err
-		}
-		now.Dial = w.counting(now.Dial, now.owner)
-		return now.Config, nil
+		current, last = next, now
+		return current, nil
 	}
 	connection, err := transport.New(transport.Options{Load: load, Untrusted: true, Logger: w.logger.With("cluster", name)})
 	if err != nil {
 		return nil, fmt.Errorf("cluster %s: %w", name, err)
 	}
 	go connection.Run(ctx)
-	return &proxy.ClusterConnection{Transport: connection, Place: place, Owner: first.owner, Lost: lost}, nil
+	return &proxy.ClusterConnection{Transport: connection, Place: place, Owner: first.owner(), Lost: lost}, nil
 }
 
 // followCredentials follows the Secrets of whichever namespace is configured, until ctx ends.

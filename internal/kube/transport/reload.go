@@ -97,8 +97,14 @@ func (t *Transport) reload(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+	} else if config == t.adopted {
+		return nil
 	}
-	return t.adopt(config, notAfter)
+	err = t.adopt(config, notAfter)
+	if err == nil {
+		t.adopted = config
+	}
+	return err
 }
 
 // load reads the connection, and refuses one that Gatehouse must not use.

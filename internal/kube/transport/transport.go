@@ -24,7 +24,8 @@ type Options struct {
 	Kubeconfig string
 	// Config replaces Kubeconfig. The files that it names are followed too.
 	Config *rest.Config
-	// Load replaces both. It returns a resolved connection, and is asked again each second.
+	// Load replaces both. It returns a resolved connection, and is asked again each
+	// second, one call at a time. It returns the same pointer while nothing has changed.
 	Load func() (*rest.Config, error)
 	// Servers replace the kubeconfig's server with several of the same cluster.
 	Servers []string
@@ -44,9 +45,10 @@ type Transport struct {
 	// rejected is set by a 401, to ask an exec plugin for a new credential early.
 	rejected atomic.Bool
 
-	// reloading is a lock that can be given up on. It guards plugin.
+	// reloading is a lock that can be given up on. It guards plugin and adopted.
 	reloading chan struct{}
 	plugin    pluginCache
+	adopted   *rest.Config
 }
 
 // New reads and checks the kubeconfig and the files that it names. It makes no
