@@ -51,6 +51,8 @@ type feed struct {
 
 	streams   []openStream
 	hurriedAt time.Time
+	// awaited is the newest version that a reader has waited for every stream to reach.
+	awaited uint64
 
 	order order
 	ring  ring

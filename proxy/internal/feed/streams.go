@@ -38,6 +38,7 @@ type openStream struct {
 
 // hurry asks the streams that have not reached a version for a bookmark.
 func (f *feed) hurry(version uint64) {
+	f.awaited = max(f.awaited, version)
 	if !f.isOpen || time.Since(f.hurriedAt) < hurryEvery {
 		return
 	}
@@ -48,6 +49,13 @@ func (f *feed) hurry(version uint64) {
 			f.streams[i].interrupt()
 		}
 	}
+}
+
+// isAwaitedBeyond keeps a stream hurried, since a short watch can end without its bookmark.
+func (f *feed) isAwaitedBeyond(position uint64) bool {
+	f.hub.mu.Lock()
+	defer f.hub.mu.Unlock()
+	return position < f.awaited
 }
 
 // watchContext returns the context of a stream's next watch, which hurry can end.
@@ -171,10 +179,11 @@ func (f *feed) openAgain(ctx context.Context, stream int, position uint64, stuck
 	for {
 		watchCtx, hurried := f.watchContext(ctx, stream)
 		timeout := ""
-		if hurried {
-			timeout = hurriedTimeout
-		} else if stuck {
+		if stuck && !hurried {
 			return nil, f.errStuck()
+		}
+		if hurried || f.isAwaitedBeyond(position) {
+			timeout = hurriedTimeout
 		}
 		response, err := f.open(watchCtx, stream, position, timeout)
 		interrupted := err != nil && watchCtx.Err() != nil && ctx.Err() == nil

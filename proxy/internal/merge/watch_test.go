@@ -217,6 +217,20 @@ func TestWithAnotherReplicaOnlyAnEventsVersionIsRefused(t *testing.T) {
 	})
 }
 
+// The apiserver can end a short watch without the bookmark that it was opened for.
+func TestAHeldEventDoesNotWaitForTheMinutelyBookmark(t *testing.T) {
+	withScene(t, false, func(s *scene) {
+		s.write("foreign", "a")
+		s.delay("b", true)
+		resumed := s.from(101, func(r *Read, _ *connection) { r.HasReplicas = true })
+		s.pass(5 * time.Second)
+		s.want(resumed)
+		s.delay("b", false)
+		s.pass(3 * time.Second)
+		s.want(resumed, "102", "at 102")
+	})
+}
+
 func TestBookmarksWaitForTheSlowestSlice(t *testing.T) {
 	withScene(t, false, func(s *scene) {
 		s.delay("a", true)
