@@ -54,6 +54,18 @@ func (p *Policy) Alone() *Policy {
 // SameTenants reports whether one Compiler has given two policies the very same tenants.
 func (p *Policy) SameTenants(other *Policy) bool { return slices.Equal(p.resolved, other.resolved) }
 
+// clustersOf returns those that the policy tools cover for some policies of one
+// cluster: that one and, for the management cluster, every other.
+func clustersOf(policies ...*Policy) set {
+	names := []string{policies[0].cluster}
+	for _, p := range policies {
+		if p.cluster == "" {
+			names = append(names, p.Clusters()...)
+		}
+	}
+	return newSet(names)
+}
+
 // Everywhere returns a policy that lists the tenants, memberships and offers of
 // all clusters, with p's approvals. If there are workload clusters it allows no request.
 func (p *Policy) Everywhere() *Policy {

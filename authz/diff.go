@@ -21,7 +21,8 @@ import (
 type Difference struct {
 	Gains   bool    `json:"gains"`
 	Subject Subject `json:"subject"`
-	// Tenant, Profile and Position are of the member that gives it, or gave it.
+	// Cluster, Tenant, Profile and Position are of the member that gives it, or gave it.
+	Cluster  string   `json:"cluster,omitempty"`
 	Tenant   string   `json:"tenant"`
 	Profile  string   `json:"profile,omitempty"`
 	Position Position `json:"position"`
@@ -55,24 +56,21 @@ type Part struct {
 type width struct{ callers, everywhere, writes, requests int }
 
 // Diff returns who gains and who loses what, the gains first and the widest
-// first. scopeOf is called concurrently, and may return ScopeUnknown. Either both policies know the
-// ClusterRoles, or neither does.
+// first. For the management cluster's policies it covers every cluster. scopeOf
+// is called concurrently, and may return ScopeUnknown. Either both policies know
+// the ClusterRoles, or neither does.
 func Diff(before, after *Policy, scopeOf func(group, resource string) Scope, now time.Time) []Difference {
-	changes := after.ChangesSince(before)
-	old, next := before.assumingRoles().withFutureNamespaces(before, after), after.assumingRoles().withFutureNamespaces(before, after)
-	subjects := map[string]Subject{}
-	for _, m := range slices.Concat(old.current(now), next.current(now)) {
-		if changes.tenants.has(m.grant.Tenant()) {
-			subjects[m.asSubject().String()] = m.asSubject()
-		}
+	var pairs [][2]*side
+	for _, name := range clustersOf(before, after) {
+		pairs = append(pairs, changedSides(before.In(name), after.In(name), now)...)
 	}
-	names := slices.Sorted(maps.Keys(subjects))
-	bySubject := make([][]Difference, len(names))
+	bySubject := make([][]Difference, len(pairs))
 	var work errgroup.Group
 	work.SetLimit(runtime.GOMAXPROCS(0))
-	for i, name := range names {
+	for i, pair := range pairs {
 		work.Go(func() error {
-			bySubject[i] = diffSides(old.side(subjects[name], now), next.side(subjects[name], now), scopeOf)
+			bySubject[i] = diffSides(pair[0], pair[1], scopeOf)
+			pairs[i] = [2]*side{} // their findings are large
 			return nil
 		})
 	}
@@ -83,6 +81,22 @@ func Diff(before, after *Policy, scopeOf func(group, resource string) Scope, now
 		return cmp.Or(oneIf(b.Gains)-oneIf(a.Gains), y.callers-x.callers, y.everywhere-x.everywhere, y.writes-x.writes, y.requests-x.requests)
 	})
 	return differences
+}
+
+// changedSides returns, for one cluster, both sides of each subject in a tenant that has changed.
+func changedSides(before, after *Policy, now time.Time) (pairs [][2]*side) {
+	changes := after.ChangesSince(before)
+	old, next := before.assumingRoles().withFutureNamespaces(before, after), after.assumingRoles().withFutureNamespaces(before, after)
+	subjects := map[string]Subject{}
+	for _, m := range slices.Concat(old.current(now), next.current(now)) {
+		if changes.tenants.has(m.grant.Tenant()) {
+			subjects[m.asSubject().String()] = m.asSubject()
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(subjects)) {
+		pairs = append(pairs, [2]*side{old.side(subjects[name], now), next.side(subjects[name], now)})
+	}
+	return pairs
 }
 
 func diffSides(was, is *side, scopeOf func(group, resource string) Scope) []Difference {
@@ -274,7 +288,7 @@ func (s *side) differences(gains bool) (differences []Difference) {
 		f.width.callers = oneIf(m.User == "") + oneIf(m.Everyone)
 		bare := way{Option: Option{Membership: Membership{Expires: m.Expires, member: m}}}
 		differences = append(differences, Difference{
-			Gains: gains, Subject: s.subject, Tenant: m.grant.Tenant(), Profile: m.grant.Profile(), Position: m.Position,
+			Gains: gains, Subject: s.subject, Cluster: m.grant.Cluster(), Tenant: m.grant.Tenant(), Profile: m.grant.Profile(), Position: m.Position,
 			Terms: bare.terms(nil, nil), Parts: f.parts(), width: f.width,
 		})
 	}

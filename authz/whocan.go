@@ -15,8 +15,10 @@ import (
 // Access is one rule by which one member can do something. In its lists, *
 // stands for all.
 type Access struct {
-	Tenant string  `json:"tenant"`
-	Member Subject `json:"member"`
+	// Cluster is empty for the management cluster.
+	Cluster string  `json:"cluster,omitempty"`
+	Tenant  string  `json:"tenant"`
+	Member  Subject `json:"member"`
 	// Position is the member's.
 	Position Position `json:"position"`
 	Profile  string   `json:"profile,omitempty"`
@@ -85,14 +87,22 @@ func (m *member) asSubject() Subject {
 func (m *member) access(o *Option) Access {
 	g := m.grant
 	return Access{
-		Tenant: g.Tenant(), Member: m.asSubject(), Position: m.Position, Profile: g.Profile(), Rule: o.describeRule(),
+		Cluster: g.Cluster(), Tenant: g.Tenant(), Member: m.asSubject(), Position: m.Position, Profile: g.Profile(), Rule: o.describeRule(),
 		Expires: m.Expires, Approval: m.OnRequest.describe(), Passthrough: g.Passthrough(), Recorded: m.Record,
 	}
 }
 
 // WhoCan returns every way in which a member could make a request at a time. A
-// namespace or a name that the request leaves out stands for any.
+// namespace or a name that the request leaves out stands for any. The
+// management cluster's policy answers for every cluster, as it does in Review.
 func (p *Policy) WhoCan(req Request, now time.Time) (found []Access) {
+	for _, name := range clustersOf(p) {
+		found = append(found, p.In(name).whoCanHere(req, now)...)
+	}
+	return found
+}
+
+func (p *Policy) whoCanHere(req Request, now time.Time) (found []Access) {
 	p = p.assumingRoles().withFutureNamespaces(p)
 	for _, m := range p.current(now) {
 		places := []Request{req}
@@ -159,6 +169,13 @@ func (p *Policy) withStateException(entry Access, m *member) Access {
 // those that hold there. It names the guards and does not subtract what they
 // deny, which WhoCan does.
 func (p *Policy) Review(namespace string, now time.Time) (found []Access) {
+	for _, name := range clustersOf(p) {
+		found = append(found, p.In(name).reviewHere(namespace, now)...)
+	}
+	return found
+}
+
+func (p *Policy) reviewHere(namespace string, now time.Time) (found []Access) {
 	p = p.assumingRoles().withFutureNamespaces(p)
 	for _, m := range p.current(now) {
 		g := m.grant

@@ -23,7 +23,7 @@ const (
 )
 
 type diffOptions struct {
-	live   *bool
+	scope  policyScope
 	logs   *auditLogs
 	output *string
 }
@@ -47,7 +47,7 @@ Exit status: 0 nothing differs, 1 something does, 2 a mistake.`,
   gatehouse diff --live --audit 'audit.log*' config/ proposed/
   gatehouse diff -o markdown base/config config > comment.md`,
 	}
-	o := &diffOptions{live: liveFlag(cmd), logs: auditFlag(cmd, "replay")}
+	o := &diffOptions{scope: policyFlags(cmd, "every cluster"), logs: auditFlag(cmd, "replay")}
 	o.output = cmd.Flags().StringP("output", "o", "text", "`format`: text, markdown or json")
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return exitError{exitTrouble, cmd.Root().FlagErrorFunc()(cmd, err)}
@@ -75,19 +75,21 @@ func (o *diffOptions) compare(cmd *cobra.Command, paths []string) (*compare.Repo
 	if err := checkFormat(*o.output, "text", "markdown", "json"); err != nil {
 		return nil, err
 	}
-	before, oldErr := loadSide(paths[0])
-	after, newErr := loadSide(paths[1])
+	before, oldErr := o.load(paths[0])
+	after, newErr := o.load(paths[1])
 	if err := errors.Join(oldErr, newErr); err != nil {
 		return nil, err
 	}
 	// What a rule says of a scope may be wrong, and would then hide another rule.
 	scopeOf := func(group, resource string) authz.Scope { return resources.Scope(group, resource) }
-	if *o.live {
+	if *o.scope.live {
 		var err error
-		scopeOf, err = joinCluster(cmd.Context(), &before, &after)
+		scopeOf, err = o.joinCluster(cmd.Context(), &before, &after)
 		if err != nil {
 			return nil, fmt.Errorf("%w; without --live, diff needs no cluster", err)
 		}
+	} else if err := o.scope.checkCluster(before.Config, after.Config); err != nil {
+		return nil, err
 	}
 
 	now := time.Now()
@@ -107,29 +109,29 @@ func (o *diffOptions) compare(cmd *cobra.Command, paths []string) (*compare.Repo
 	return report, nil
 }
 
-func loadSide(path string) (compare.Side, error) {
+func (o *diffOptions) load(path string) (compare.Side, error) {
 	cfg, err := config.Load(path)
 	if err != nil {
 		return compare.Side{}, err
 	}
-	return compare.Side{Config: cfg, Policy: cfg.Policy}, nil
+	return compare.Side{Config: cfg, Policy: cfg.Policy.In(*o.scope.cluster), Cluster: *o.scope.cluster}, nil
 }
 
 // joinCluster gives both sides what the cluster adds. The new side may be a
 // stranger's proposal, whose kubeconfig could run any program, so it is not used.
-func joinCluster(ctx context.Context, before, after *compare.Side) (scopeOf func(group, resource string) authz.Scope, err error) {
-	client, err := ownClient(before.Config)
+func (o *diffOptions) joinCluster(ctx context.Context, before, after *compare.Side) (scopeOf func(group, resource string) authz.Scope, err error) {
+	asked, err := o.scope.connect(ctx, before.Config)
 	if err != nil {
 		return nil, err
 	}
 	for _, side := range []*compare.Side{before, after} {
 		side.Live = true
-		side.Policy, err = livePolicy(ctx, client, side.Config)
+		side.Policy, err = asked.policy(ctx, side.Config)
 		if err != nil {
 			return nil, err
 		}
 	}
-	served, _, err := cluster.Discover(ctx, client)
+	served, _, err := cluster.Discover(ctx, asked.client)
 	if err != nil {
 		return nil, err
 	}

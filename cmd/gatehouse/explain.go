@@ -30,7 +30,7 @@ const (
 
 type explainOptions struct {
 	path                        *string
-	live                        *bool
+	scope                       policyScope
 	caller                      authn.Identity
 	claims                      []string
 	namespace, manifest, output string
@@ -59,7 +59,7 @@ Exit status: 0 allowed, 1 denied, 2 unknown without --live, 3 a mistake.`,
   gatehouse explain --live --source github --user ci --claim repository=example/app -n app patch deploy web
   gatehouse explain --live --source corp --user alice --group team-a -n team-a -f service.yaml`,
 	}
-	o := &explainOptions{path: configFlag(cmd), live: liveFlag(cmd)}
+	o := &explainOptions{path: configFlag(cmd), scope: policyFlags(cmd, "the management cluster")}
 	flags := cmd.Flags()
 	flags.StringVar(&o.caller.Source, "source", "", "`name` of the source that vouches for the caller")
 	flags.StringVar(&o.caller.User, "user", "", "the caller's `name` in that source")
@@ -113,7 +113,7 @@ func (o *explainOptions) explain(cmd *cobra.Command, args []string) ([]authz.Exp
 	if err := o.completeCaller(cfg.Gateway.Spec.SourceNames()); err != nil {
 		return nil, err
 	}
-	policy, err := policyFor(cmd, cfg, *o.live, &request)
+	policy, asked, err := o.scope.policyFor(cmd, cfg, &request)
 	if err != nil {
 		return nil, err
 	}
@@ -122,25 +122,14 @@ func (o *explainOptions) explain(cmd *cobra.Command, args []string) ([]authz.Exp
 	}
 
 	writer := &explain.Writer{Policy: policy, Caller: &o.caller, Namespace: o.namespace, Deletes: len(args) > 0, Warn: warner(cmd)}
-	if *o.live {
-		if err := connectWriter(cmd, cfg, writer); err != nil {
-			return nil, err
-		}
+	if asked != nil {
+		writer.Upstream = asked.transport
+		writer.Served, _, err = cluster.Discover(cmd.Context(), asked.client)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return o.explainManifest(cmd, writer)
-}
-
-func connectWriter(cmd *cobra.Command, cfg *config.Config, writer *explain.Writer) error {
-	client, err := ownClient(cfg)
-	if err != nil {
-		return err
-	}
-	writer.Served, _, err = cluster.Discover(cmd.Context(), client)
-	if err != nil {
-		return err
-	}
-	writer.Upstream, err = ownTransport(cfg)
-	return err
 }
 
 func (o *explainOptions) explainManifest(cmd *cobra.Command, writer *explain.Writer) (explanations []authz.Explanation, err error) {

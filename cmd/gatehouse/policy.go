@@ -24,11 +24,6 @@ import (
 
 // This file has what the commands that ask about a policy share.
 
-// liveFlag adds --live to a command, and returns where its value goes.
-func liveFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("live", false, "read ClusterRoles, scopes, Namespaces and Gatehouse's resources from the cluster, with Gatehouse's credential")
-}
-
 func checkFormat(given string, formats ...string) error {
 	if slices.Contains(formats, given) {
 		return nil
@@ -85,28 +80,78 @@ func ownClient(cfg *config.Config) (*kube.Client, error) {
 	return kube.ForTransport(connection)
 }
 
-// livePolicy is the policy that serve would have: the files', with the
-// cluster's resources, namespaces and roles.
-func livePolicy(ctx context.Context, client *kube.Client, cfg *config.Config) (*authz.Policy, error) {
-	assembly, err := live.Current(ctx, client, cfg)
-	if err != nil {
-		return nil, err
-	}
-	roles, err := cluster.ReadRoles(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	return assembly.Policy.WithRoles(roles), nil
+// policyScope is the flags that say which cluster is asked about, and whether it is asked too.
+type policyScope struct {
+	live    *bool
+	cluster *string
 }
 
-// policyFor returns the policy to ask about a request, and fills in the request's scope.
-func policyFor(cmd *cobra.Command, cfg *config.Config, isLive bool, request *authz.Request) (*authz.Policy, error) {
-	if isLive {
-		policy, err := consultCluster(cmd.Context(), cfg, request)
+// policyFlags adds --live and --cluster to a command. Without --cluster it covers what the text says.
+func policyFlags(cmd *cobra.Command, withoutCluster string) policyScope {
+	return policyScope{
+		live:    cmd.Flags().Bool("live", false, "read ClusterRoles, scopes, Namespaces and Gatehouse's resources from the cluster, with Gatehouse's credential"),
+		cluster: cmd.Flags().String("cluster", "", "`name` of a workload cluster (default: "+withoutCluster+")"),
+	}
+}
+
+// liveCluster is the cluster that --live asks, and the management cluster, which may be the same.
+type liveCluster struct {
+	name               string
+	transport          http.RoundTripper
+	client, management *kube.Client
+}
+
+// connect uses the credentials that cfg names.
+func (s policyScope) connect(ctx context.Context, cfg *config.Config) (c *liveCluster, err error) {
+	c = &liveCluster{name: *s.cluster}
+	c.transport, err = ownTransport(cfg)
+	if err == nil {
+		c.management, err = kube.ForTransport(c.transport)
+	}
+	c.client = c.management
+	if err != nil || c.name == "" {
+		return c, err
+	}
+	workload, err := resolveCluster(ctx, cfg, c.name)
+	if err != nil {
+		return nil, err
+	}
+	connection, err := workload.ownConnection(ctx)
+	if err == nil {
+		c.transport, err = transport.New(transport.Options{Config: connection, Untrusted: true})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cluster %s: %w", c.name, err)
+	}
+	c.client, err = kube.ForTransport(c.transport)
+	return c, err
+}
+
+// policy is the one that serve would have there: the files', with the resources, the namespaces and the roles.
+func (c *liveCluster) policy(ctx context.Context, cfg *config.Config) (*authz.Policy, error) {
+	assembly, err := live.Current(ctx, c.management, cfg)
+	if err != nil {
+		return nil, err
+	}
+	roles, err := cluster.ReadRoles(ctx, c.client)
+	if err != nil {
+		return nil, err
+	}
+	return assembly.Policy.In(c.name).WithRoles(roles), nil
+}
+
+// policyFor returns the policy to ask about a request, and fills in the
+// request's scope. Without --live the cluster is nil.
+func (s policyScope) policyFor(cmd *cobra.Command, cfg *config.Config, request *authz.Request) (*authz.Policy, *liveCluster, error) {
+	if *s.live {
+		policy, c, err := s.consult(cmd.Context(), cfg, request)
 		if err != nil {
-			return nil, fmt.Errorf("%w; without --live, %s needs no cluster", err, cmd.Name())
+			return nil, nil, fmt.Errorf("%w; without --live, %s needs no cluster", err, cmd.Name())
 		}
-		return policy, nil
+		return policy, c, nil
+	}
+	if err := s.checkCluster(cfg); err != nil {
+		return nil, nil, err
 	}
 	if request.Scope == authz.ScopeUnknown {
 		request.Scope = cfg.Policy.DeclaredScope(request.APIGroup, request.Resource)
@@ -114,21 +159,35 @@ func policyFor(cmd *cobra.Command, cfg *config.Config, isLive bool, request *aut
 	if cfg.Policy.NeedsNamespaces() {
 		cmd.PrintErrf("warning: without --live, %s sees no resources, and no selected or self-service namespaces\n", cmd.Name())
 	}
-	return cfg.Policy, nil
+	return cfg.Policy.In(*s.cluster), nil, nil
 }
 
-func consultCluster(ctx context.Context, cfg *config.Config, request *authz.Request) (*authz.Policy, error) {
-	client, err := ownClient(cfg)
+// checkCluster refuses a name that is in none of the configurations, which would pass for a cluster that nobody can use.
+func (s policyScope) checkCluster(configs ...*config.Config) (err error) {
+	for _, cfg := range configs {
+		if *s.cluster == "" || slices.Contains(cfg.Policy.Clusters(), *s.cluster) {
+			return nil
+		}
+		_, err = fleetOfFiles(cfg).cluster(*s.cluster)
+		if err == nil {
+			return nil
+		}
+	}
+	return err
+}
+
+func (s policyScope) consult(ctx context.Context, cfg *config.Config, request *authz.Request) (*authz.Policy, *liveCluster, error) {
+	c, err := s.connect(ctx, cfg)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	policy, err := livePolicy(ctx, client, cfg)
+	policy, err := c.policy(ctx, cfg)
 	if err != nil || request.Resource == "" {
-		return policy, err
+		return policy, c, err
 	}
-	request.Scope, err = cluster.NewScopes(client).Lookup(ctx, request.APIGroup, "", request.Resource)
+	request.Scope, err = cluster.NewScopes(c.client).Lookup(ctx, request.APIGroup, "", request.Resource)
 	if errors.Is(err, cluster.ErrNoResource) {
 		err = fmt.Errorf("the cluster has no resource %q in the group %q; `kubectl api-resources -o name` lists those it has", request.Resource, request.APIGroup)
 	}
-	return policy, err
+	return policy, c, err
 }

@@ -2,9 +2,11 @@ package main
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"gatehouse.dev/gatehouse/internal/admin/auditlog"
 	"gatehouse.dev/gatehouse/internal/admin/learn"
 )
 
@@ -30,6 +32,7 @@ why a rule is wider or narrower than what was seen, and list what was left out.`
 	flags.StringArrayVar(&options.Params, "param", nil, "write ${NAME} wherever a name, namespace or label has VALUE, given as `NAME=VALUE`; may be repeated")
 	flags.IntVar(&options.MaxNames, "max-names", learn.DefaultMaxNames, "give a verb every name once it has used more than this `number` in a namespace")
 	flags.BoolVar(&options.IncludeRefused, "include-refused", false, "cover refused requests too")
+	cluster := clusterFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
@@ -42,9 +45,19 @@ why a rule is wider or narrower than what was seen, and list what was left out.`
 		if err != nil {
 			return err
 		}
-		_, err = logs.read(cmd, learner.Add)
+		elsewhere := 0
+		_, err = logs.read(cmd, func(record auditlog.Record) {
+			if record.Cluster == *cluster {
+				learner.Add(record)
+			} else if record.User == options.User {
+				elsewhere++
+			}
+		})
 		if err != nil {
 			return err
+		}
+		if elsewhere > 0 {
+			warner(cmd)(fmt.Sprintf("left out %d of the user's requests, which were for another cluster; --cluster chooses one", elsewhere))
 		}
 		profile, err := learner.Profile()
 		if err != nil {

@@ -23,14 +23,15 @@ and the terms say so. A namespace or a name that you leave out stands for any.
 Without a verb, list every rule of every member. With -n, that review keeps the
 rules that hold in one namespace.
 
-A ClusterRole's rules are known only with --live. Without it, each member with such
-a profile is listed, on the condition that the role allows the request. The table
-shortens long lists. CSV and JSON have them whole, and name the rule and its line.`,
+A ClusterRole's rules are known only with --live, and a workload cluster's only with
+--cluster too. Otherwise each member with such a profile is listed, on the condition
+that the role allows the request. The table shortens long lists. CSV and JSON have
+them whole, and name the rule and its line.`,
 		Example: `  gatehouse who-can --live get secrets -n payments
   gatehouse who-can create pods/exec
   gatehouse who-can --live -o csv > review.csv`,
 	}
-	path, isLive := configFlag(cmd), liveFlag(cmd)
+	path, scope := configFlag(cmd), policyFlags(cmd, "every cluster")
 	namespace := cmd.Flags().StringP("namespace", "n", "", "the request's `namespace`")
 	output := cmd.Flags().StringP("output", "o", "table", "`format`: table, csv or json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -53,11 +54,11 @@ shortens long lists. CSV and JSON have them whole, and name the rule and its lin
 			return err
 		}
 		known := request.Scope
-		policy, err := policyFor(cmd, cfg, *isLive, &request)
+		policy, _, err := scope.policyFor(cmd, cfg, &request)
 		if err != nil {
 			return err
 		}
-		if !*isLive {
+		if !*scope.live {
 			request.Scope = known // what one rule says of a scope must not hide another rule
 		}
 		if len(args) == 0 {

@@ -64,6 +64,7 @@ type user struct {
 
 type annotations struct {
 	Decision        string `json:"authorization.k8s.io/decision"`
+	Cluster         string `json:"gatehouse.dev/cluster"`
 	Tenant          string `json:"gatehouse.dev/tenant"`
 	Profile         string `json:"gatehouse.dev/profile"`
 	Approval        string `json:"gatehouse.dev/approval"`
@@ -81,7 +82,7 @@ func (e *event) record() Record {
 		Time: e.time, User: e.User.Username, Groups: e.User.Groups, ImpersonatedUser: e.ImpersonatedUser.Username,
 		Verb: e.Verb, URI: e.RequestURI, Object: e.ObjectRef, Code: int(e.ResponseStatus.Code),
 		Decision: e.Annotations.Decision,
-		Tenant:   e.Annotations.Tenant, Profile: e.Annotations.Profile, Approval: e.Annotations.Approval,
+		Cluster:  e.Annotations.Cluster, Tenant: e.Annotations.Tenant, Profile: e.Annotations.Profile, Approval: e.Annotations.Approval,
 	}
 
 	// The apiserver copies a namespace from the body, even for a resource that has none.

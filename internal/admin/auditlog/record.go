@@ -29,6 +29,8 @@ type Record struct {
 	// Refused says that the caller was turned away: by the log's writer or, in
 	// Gatehouse's log, by the apiserver behind it.
 	Refused bool
+	// Cluster is the workload cluster that it was for, or "".
+	Cluster string
 	// Tenant and Profile are what the request ran as, and Approval the IDs of
 	// the approvals that it needed, joined by commas. Only Gatehouse records them.
 	Tenant, Profile, Approval string

@@ -100,7 +100,7 @@ func sizeOf(r *Record) int {
 	o := &r.Object
 	size := fixed
 	for _, text := range [...]string{
-		r.User, r.ImpersonatedUser, r.Verb, r.URI, r.Decision, r.Tenant, r.Profile, r.Approval,
+		r.User, r.ImpersonatedUser, r.Verb, r.URI, r.Decision, r.Cluster, r.Tenant, r.Profile, r.Approval,
 		o.APIGroup, o.APIVersion, o.Resource, o.Subresource, o.Namespace, o.Name,
 	} {
 		size += len(text)

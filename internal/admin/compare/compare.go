@@ -18,6 +18,8 @@ type Side struct {
 	// Policy is Config's, with what the cluster adds if Live is set.
 	Policy *authz.Policy
 	Live   bool
+	// Cluster, if set, is the one workload cluster that Policy is for.
+	Cluster string
 }
 
 // hidesTenants reports whether the cluster may hold tenants that Policy lacks.

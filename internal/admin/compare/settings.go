@@ -56,7 +56,8 @@ func changedSettings(before, after Side) ([]Setting, error) {
 			continue
 		}
 		for _, key := range keysOfBoth(was, is) {
-			sameFile := name == gateway && before.relative(was[key]) == after.relative(is[key])
+			namesFiles := name == gateway || key == "kubeconfig"
+			sameFile := namesFiles && before.relative(was[key]) == after.relative(is[key])
 			if was[key] != is[key] && !sameFile {
 				changed = append(changed, Setting{name, key, before.shown(key, was[key]), after.shown(key, is[key])})
 			}
@@ -83,6 +84,9 @@ func (s Side) documents(withRules bool) (map[string]values, error) {
 		rest.Members = nil
 		problems = append(problems, addDocument(found, name, rest))
 		found[name].addRecorded(&tenant.Spec)
+	}
+	for _, cluster := range s.Config.Clusters {
+		problems = append(problems, addDocument(found, "WorkloadCluster "+cluster.Metadata.Name, cluster.Spec))
 	}
 	for _, set := range s.Config.Sets {
 		if set.Spec.ForEach.Kind != "" {

@@ -115,7 +115,7 @@ func accessSection(differences []authz.Difference) section {
 		if d.Profile != "" {
 			giver = "profile " + d.Profile
 		}
-		s.addf(mark, 0, "%s %s, in %s:", d.Subject, verb, authz.Located{Text: "tenant " + d.Tenant, Position: d.Position})
+		s.addf(mark, 0, "%s %s, in %s:", d.Subject, verb, authz.Located{Text: describeTenant(d.Tenant, d.Cluster), Position: d.Position})
 		for _, term := range d.Terms {
 			s.addf(mark, 1, "(%s)", term)
 		}
@@ -130,6 +130,13 @@ func accessSection(differences []authz.Difference) section {
 		}
 	}
 	return s
+}
+
+func describeTenant(tenant, cluster string) string {
+	if cluster == "" {
+		return "tenant " + tenant
+	}
+	return "tenant " + tenant + " of the cluster " + cluster
 }
 
 func describeAccess(part authz.Part, giver string) string {
@@ -235,7 +242,7 @@ func trafficSection(t *Traffic) section {
 		if g.Namespace != "" {
 			request += " in " + g.Namespace
 		}
-		s.addf(mark, 0, "%s: %s to %s, as tenant %s", fate, count(g.Requests, "request"), request, g.Tenant)
+		s.addf(mark, 0, "%s: %s to %s, as %s", fate, count(g.Requests, "request"), request, describeTenant(g.Tenant, g.Cluster))
 		s.addf(mark, 1, "by %s%s", g.Callers.describe(), describeRest(g))
 		s.addf(mark, 1, "%s", g.Reason)
 	}

@@ -30,7 +30,7 @@ type Traffic struct {
 	// Counts has the number of those requests for each fate.
 	Counts map[authz.Fate]int `json:"counts"`
 	// Skipped are the other requests: refused ones, those for Gatehouse's own
-	// routes, and those that an apiserver recorded.
+	// routes or for a cluster that is not compared, and those that an apiserver recorded.
 	Skipped int `json:"skipped"`
 	// Groups are by fate, the largest first. Those that are still served have none.
 	Groups []*Group `json:"groups"`
@@ -41,9 +41,10 @@ type Traffic struct {
 // Kind is what the requests of a Group share.
 type Kind struct {
 	Fate authz.Fate `json:"fate"`
-	// Tenant is the one that they ran as.
-	Tenant string `json:"tenant"`
-	Verb   string `json:"verb"`
+	// Cluster is empty for the management cluster, and Tenant is the one that they ran as.
+	Cluster string `json:"cluster,omitempty"`
+	Tenant  string `json:"tenant"`
+	Verb    string `json:"verb"`
 	// Resource may be a URL path.
 	Resource  string `json:"resource"`
 	Namespace string `json:"namespace,omitempty"`
@@ -81,7 +82,8 @@ func cut(text string) string { return strings.Clone(text[:min(len(text), maxText
 
 // Replayer judges a log's records, one at a time.
 type Replayer struct {
-	replay  *authz.Replay
+	// replays are by cluster. One that neither policy has a tenant in has none.
+	replays map[string]*authz.Replay
 	scopeOf func(group, resource string) authz.Scope
 	traffic Traffic
 	groups  map[Kind]*Group
@@ -91,8 +93,8 @@ type Replayer struct {
 }
 
 type question struct {
-	user, groups string
-	request      authz.Request
+	cluster, user, groups string
+	request               authz.Request
 }
 
 type answer struct {
@@ -102,8 +104,16 @@ type answer struct {
 
 // NewReplayer takes the policy that the log was written under, and the new one.
 func NewReplayer(before, after Side, scopeOf func(group, resource string) authz.Scope, now time.Time) *Replayer {
+	clusters := []string{before.Cluster}
+	if before.Cluster == "" {
+		clusters = slices.Concat(clusters, before.Policy.Clusters(), after.Policy.Clusters())
+	}
+	replays := map[string]*authz.Replay{}
+	for _, name := range clusters {
+		replays[name] = authz.NewReplay(before.Policy.In(name), after.Policy.In(name), now)
+	}
 	return &Replayer{
-		replay: authz.NewReplay(before.Policy, after.Policy, now), scopeOf: scopeOf,
+		replays: replays, scopeOf: scopeOf,
 		traffic: Traffic{Counts: map[authz.Fate]int{}},
 		groups:  map[Kind]*Group{}, kinds: map[authz.Fate]int{}, judged: map[question]answer{},
 	}
@@ -111,7 +121,7 @@ func NewReplayer(before, after Side, scopeOf func(group, resource string) authz.
 
 // Add judges one record.
 func (r *Replayer) Add(record auditlog.Record) {
-	if record.Tenant == "" || record.Refused {
+	if record.Tenant == "" || record.Refused || r.replays[record.Cluster] == nil {
 		r.traffic.Skipped++
 		return
 	}
@@ -121,7 +131,7 @@ func (r *Replayer) Add(record auditlog.Record) {
 	if a.fate == authz.StillServed {
 		return
 	}
-	kind := Kind{a.fate, cut(record.Tenant), cut(request.Verb), cut(resources.Name(request)), cut(request.Namespace), a.reason}
+	kind := Kind{a.fate, cut(record.Cluster), cut(record.Tenant), cut(request.Verb), cut(resources.Name(request)), cut(request.Namespace), a.reason}
 	group := r.groups[kind]
 	if group == nil && r.kinds[a.fate] == maxGroups {
 		r.traffic.Ungrouped++
@@ -151,7 +161,7 @@ func requestOf(record *auditlog.Record) authz.Request {
 }
 
 func (r *Replayer) judge(record *auditlog.Record, request authz.Request) answer {
-	q := question{record.User, strings.Join(record.Groups, "\n"), request}
+	q := question{record.Cluster, record.User, strings.Join(record.Groups, "\n"), request}
 	if a, known := r.judged[q]; known {
 		return a
 	}
@@ -160,11 +170,11 @@ func (r *Replayer) judge(record *auditlog.Record, request authz.Request) answer 
 	}
 	source, user, _ := strings.Cut(record.User, ":")
 	id := &authn.Identity{Source: source, User: user, Groups: slices.Compact(slices.Sorted(slices.Values(record.Groups)))}
-	fate, reason := r.replay.Judge(id, request)
+	fate, reason := r.replays[record.Cluster].Judge(id, request)
 	if request.MayCreate && (fate == authz.StillServed || fate == authz.Unsettled) {
 		create := request
 		create.Verb, create.MayCreate = "create", false
-		asCreate, why := r.replay.Judge(id, create)
+		asCreate, why := r.replays[record.Cluster].Judge(id, create)
 		if asCreate == authz.NowRefused || (asCreate == authz.Unsettled && fate == authz.StillServed) {
 			fate, reason = asCreate, "it created the object: "+why
 		}
@@ -193,7 +203,7 @@ func (r *Replayer) Traffic() *Traffic {
 	slices.SortFunc(traffic.Groups, func(a, b *Group) int {
 		return cmp.Or(
 			slices.Index(fates(), a.Fate)-slices.Index(fates(), b.Fate), b.Requests-a.Requests,
-			slices.Compare([]string{a.Tenant, a.Namespace, a.Resource, a.Verb, a.Reason}, []string{b.Tenant, b.Namespace, b.Resource, b.Verb, b.Reason}),
+			slices.Compare([]string{a.Cluster, a.Tenant, a.Namespace, a.Resource, a.Verb, a.Reason}, []string{b.Cluster, b.Tenant, b.Namespace, b.Resource, b.Verb, b.Reason}),
 		)
 	})
 	return &traffic

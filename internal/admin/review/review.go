@@ -25,11 +25,18 @@ import (
 // WriteTable gives each entry a row, and its terms in the last column.
 func WriteTable(out io.Writer, entries []authz.Access) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	hasClusters := slices.ContainsFunc(entries, func(a authz.Access) bool { return a.Cluster != "" })
+	if hasClusters {
+		fmt.Fprint(table, "CLUSTER\t")
+	}
 	fmt.Fprintln(table, "TENANT\tMEMBER\tPROFILE\tVERBS\tRESOURCES\tNAMESPACES\tNAMES\tUNTIL\tTERMS")
 	for _, a := range entries {
 		cells := []string{
 			a.Tenant, a.Member.String(), a.Profile, short(a.Verbs), short(a.Resources), short(a.Namespaces), short(a.Names),
 			end(a), strings.Join(terms(a), "; "),
+		}
+		if hasClusters {
+			cells = append([]string{a.Cluster}, cells...)
 		}
 		for i, cell := range cells {
 			cells[i] = cmp.Or(printable.Line(cell), "-")
@@ -77,7 +84,7 @@ func end(a authz.Access) string {
 func WriteCSV(out io.Writer, entries []authz.Access) error {
 	rows := [][]string{{
 		"tenant", "source", "user", "group", "claims", "everyone", "profile", "verbs", "resources", "namespaces", "names",
-		"conditions", "expires", "approval", "passthrough", "recorded", "rule", "member written at",
+		"conditions", "expires", "approval", "passthrough", "recorded", "rule", "member written at", "cluster",
 	}}
 	for _, a := range entries {
 		m := a.Member
@@ -88,7 +95,7 @@ func WriteCSV(out io.Writer, entries []authz.Access) error {
 		row := []string{
 			a.Tenant, m.Source, m.User, m.Group, list(claims), strconv.FormatBool(m.Everyone), a.Profile,
 			list(a.Verbs), list(a.Resources), list(a.Namespaces), list(a.Names), strings.Join(a.Conditions, ", and "), end(a), a.Approval,
-			strconv.FormatBool(a.Passthrough), strconv.FormatBool(a.Recorded), a.Rule.String(), a.Position.String(),
+			strconv.FormatBool(a.Passthrough), strconv.FormatBool(a.Recorded), a.Rule.String(), a.Position.String(), a.Cluster,
 		}
 		for i, cell := range row {
 			row[i] = asText(cell)
