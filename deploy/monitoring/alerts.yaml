@@ -151,3 +151,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The installed RBAC does not match the configuration; run gatehouse apply.
+
+      - alert: GatehouseWorkloadClusterDown
+        expr: max by (job, namespace, cluster) (gatehouse_cluster_up) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "No replica reaches the workload cluster {{ $labels.cluster }}."

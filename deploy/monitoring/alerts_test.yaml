@@ -201,6 +201,20 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "The installed RBAC does not match the configuration; run gatehouse apply."}
 
+  - name: no replica reaches one workload cluster, and one replica reaches another
+    interval: 1m
+    input_series:
+      - {series: 'gatehouse_cluster_up{instance="a", cluster="alpha"}', values: 0x30}
+      - {series: 'gatehouse_cluster_up{instance="a", cluster="beta"}', values: 0x30}
+      - {series: 'gatehouse_cluster_up{instance="b", cluster="beta"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: GatehouseWorkloadClusterDown}
+      - eval_time: 20m
+        alertname: GatehouseWorkloadClusterDown
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: alpha}
+            exp_annotations: {summary: "No replica reaches the workload cluster alpha."}
+
   - name: one agent renews, and one is offline
     interval: 1m
     input_series:

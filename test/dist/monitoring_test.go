@@ -35,8 +35,14 @@ func TestEveryAlertIsValidTestedAndExplained(t *testing.T) {
 // absent until it has counted something.
 func startBusyGatehouse(t *testing.T) *testbed.Gatehouse {
 	team := testbed.Name("team")
+	sameClusterAsAlpha := `
+---
+{apiVersion: gatehouse.dev/v1, kind: WorkloadCluster, metadata: {name: alpha}, spec: {kubeconfig: upstream.kubeconfig}}
+---
+{apiVersion: gatehouse.dev/v1, kind: Tenant, metadata: {name: in-alpha}, spec: {cluster: alpha, namespaces: [shop], members: [{source: corp, group: shop, profile: view}]}}
+`
 	g := bed.Gatehouse(t, testbed.GatehouseOptions{
-		Documents: testbed.Tenant(team, "edit", team, team+"-unbound") + "    - {source: legacy, user: bob, profile: view}\n  limits: {streams: 1}\n",
+		Documents: testbed.Tenant(team, "edit", team, team+"-unbound") + "    - {source: legacy, user: bob, profile: view}\n  limits: {streams: 1}\n" + sameClusterAsAlpha,
 		Spec:      "warnGuards: [escapes]",
 		Sources:   "[{name: legacy, htpasswd: {path: htpasswd, until: 2999-01-01}}, {name: pods, serviceAccounts: {audiences: [gatehouse]}}]",
 		Files:     map[string]string{"htpasswd": "bob:$apr1$example$2XX.uJ0zL1H2eEhnYB3Cy1\n"},
@@ -51,6 +57,7 @@ func startBusyGatehouse(t *testing.T) *testbed.Gatehouse {
 	g.Get(t, token, "/api/v1/services").Want(t, 200)
 	g.Get(t, token, "/api/v1/services?continue=anothers").Want(t, 410)
 	g.Do(t, g.Request(t, token, "POST", "/api/v1/namespaces/"+team+"/serviceaccounts/absent/token", "{}")).Want(t, 404)
+	g.Get(t, bed.Provider.Token("carol", "shop"), "/clusters/alpha/api/v1/namespaces/other/pods").Want(t, 403)
 	g.Get(t, "for-the-apiserver-to-review", "/version").Want(t, 401)
 	login := g.Request(t, "", "POST", "/gatehouse/v1/token", "grant_type=client_credentials")
 	login.Header.Set("Content-Type", "application/x-www-form-urlencoded")
