@@ -58,7 +58,9 @@ func (o *clusterAddOptions) run(cmd *cobra.Command, name string) error {
 	if err != nil {
 		return err
 	}
-	printWarnings(cmd, cluster.Config)
+	for _, warning := range cluster.Policy.Warnings() {
+		warner(cmd)(warning)
+	}
 	intent, file := o.intent, cluster.document.Spec.Kubeconfig
 	intent.RBAC, intent.Workload, intent.Renewing = cluster.Gateway.Spec.RBAC, cluster.installation(ctx), true
 	if o.credential != "" {

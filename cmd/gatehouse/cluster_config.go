@@ -143,15 +143,6 @@ func (c *workloadCluster) ownConnection(ctx context.Context) (*rest.Config, erro
 	return workload.ReadOwnConnection(ctx, management, settings.CredentialNamespace, c.document, settings.Allowed())
 }
 
-// ownClient is for asking the cluster about its roles and kinds.
-func (c *workloadCluster) ownClient(ctx context.Context) (*kube.Client, error) {
-	connection, err := c.ownConnection(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("cluster %s: %w", c.name, err)
-	}
-	return kube.ForConfig(connection)
-}
-
 // installation tells `install` what the configuration for the cluster does not.
 func (c *workloadCluster) installation(ctx context.Context) *install.Workload {
 	w := &install.Workload{Management: install.TargetOf(c.fleet.cfg.Gateway.Spec.Upstream), Target: install.TargetOf(c.Gateway.Spec.Upstream)}

@@ -165,8 +165,10 @@ func TestOnlyALoginWithWorkloadClustersGoesOnWithItsSignIn(t *testing.T) {
 		return result.Resumed
 	}
 	device := Method{Device: true}
-	if resumes(device, false) || resumes(device, false) {
-		t.Error("a login without workload clusters did not sign in anew")
+	for range 2 {
+		if resumes(device, false) {
+			t.Error("a login without workload clusters did not sign in anew")
+		}
 	}
 	f.grantIn("alpha")
 	if !resumes(Method{}, false) || !resumes(device, false) || len(f.presented) != 2 {

@@ -26,31 +26,34 @@ func (t *target) write(ctx context.Context, server *client.Server, method Method
 	changes, rootsFile := map[string][]change{}, ""
 	add := func(file string, c change) { changes[file] = append(changes[file], c) }
 	for _, c := range l.contexts {
-		body, err := t.body(c)
-		if err != nil {
-			return "", err
+		entry, file := protocol.ClusterURL(t.entry, c.Cluster), home
+		if existing := merged.Clusters[entry]; existing != nil {
+			file = existing.LocationOfOrigin
 		}
-		clusterFile, contextFile := home, home
-		if existing := merged.Clusters[body.Cluster]; existing != nil {
-			clusterFile = existing.LocationOfOrigin
-		}
-		if existing := merged.Contexts[c.Name]; existing != nil {
-			contextFile = existing.LocationOfOrigin
-		}
-		add(clusterFile, setEntry("clusters", body.Cluster, "cluster", clientcmdv1.Cluster{
+		add(file, setEntry("clusters", entry, "cluster", clientcmdv1.Cluster{
 			Server: protocol.ClusterURL(server.URL, c.Cluster), CertificateAuthorityData: server.Roots, TLSServerName: t.route.ServerName, ProxyURL: t.route.ProxyURL,
 		}))
-		add(contextFile, setEntry("contexts", c.Name, "context", body))
-		rootsFile = cmp.Or(rootsFile, clusterFile)
-		if c == l.current {
-			currentFile = contextFile
-		}
+		rootsFile = cmp.Or(rootsFile, file)
 	}
 	user, err := t.user(server, method, rootsFile)
 	if err != nil {
 		return "", err
 	}
 	add(home, setEntry("users", t.entry, "user", user))
+	for _, c := range l.contexts {
+		body, err := t.body(c)
+		if err != nil {
+			return "", err
+		}
+		file := home
+		if existing := merged.Contexts[c.Name]; existing != nil {
+			file = existing.LocationOfOrigin
+		}
+		add(file, setEntry("contexts", c.Name, "context", body))
+		if c == l.current {
+			currentFile = file
+		}
+	}
 	t.removeContexts(l.removed, add)
 	add(t.files.primary, setCurrentContext(l.current.Name))
 
