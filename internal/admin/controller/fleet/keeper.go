@@ -16,6 +16,8 @@ const (
 	driftInterval = 2 * time.Minute
 	// The pause after a failure doubles from firstPause to longestPause.
 	firstPause, longestPause = 500 * time.Millisecond, 30 * time.Second
+	// endlessPause follows a visit that has used up the large allowance, which costs much CPU.
+	endlessPause = 10 * time.Minute
 	// jitter lengthens each wait by up to this part, so that the clusters fall out of step.
 	jitter = 0.25
 	// removalPatience is for how long a cluster that is gone is tried, to take the
@@ -155,6 +157,8 @@ func (k *keeper) maintain(ctx context.Context, g goal) time.Duration {
 	case waitsForSecret:
 		k.failures = 0
 		return driftInterval
+	case r.endless:
+		return endlessPause
 	case err != nil || r.unfinished:
 		return k.backOff()
 	}

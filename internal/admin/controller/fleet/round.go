@@ -33,6 +33,8 @@ type round struct {
 	// failed has the objects that could not be installed, and unfinished says that some must wait.
 	failed     install.Failures
 	unfinished bool
+	// endless says that not even the large allowance was enough.
+	endless bool
 }
 
 func (r *round) maintain(ctx context.Context) error {

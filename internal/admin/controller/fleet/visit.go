@@ -76,7 +76,8 @@ func (r *round) visit(ctx context.Context, work func(*visit, context.Context) er
 	if err == nil {
 		err = work(v, ctx)
 	}
-	r.large = v.line.used.Load() > usual
+	used := v.line.used.Load()
+	r.large, r.endless = used > usual, used > usual+largeAllowance
 	if err != nil && ctx.Err() != nil {
 		r.failed, err = nil, context.Cause(ctx)
 	}
