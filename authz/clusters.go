@@ -30,7 +30,7 @@ func (p *Policy) In(cluster string) *Policy {
 	if p.fleet != nil && p.fleet.clusters[cluster] != nil {
 		return p.fleet.clusters[cluster]
 	}
-	return &Policy{definitions: *p.definitions.forWorkloads(), cluster: cluster}
+	return &Policy{definitions: *p.forWorkloads(), cluster: cluster}
 }
 
 // Cluster returns the name of the policy's workload cluster, or "".
