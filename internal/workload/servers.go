@@ -60,11 +60,16 @@ func (s Servers) namesHost(host string) bool {
 }
 
 // allows judges an address that a host leads to. Whoever owns a name chooses its
-// addresses, so a name alone never opens this machine or a metadata service.
+// addresses, so a name never opens this machine or a metadata service. Nor does
+// a range that only happens to hold them.
 func (s Servers) allows(host string, addr netip.Addr) bool {
 	addr = addr.Unmap().WithZone("")
-	inRange := slices.ContainsFunc(s.ranges, func(allowed netip.Prefix) bool { return allowed.Contains(addr) })
-	return inRange || (s.namesHost(host) && addr.IsGlobalUnicast() && !isMetadataService(addr))
+	isOrdinary := addr.IsGlobalUnicast() && !isMetadataService(addr)
+	inRange := slices.ContainsFunc(s.ranges, func(allowed netip.Prefix) bool {
+		isMeant := isOrdinary || allowed.IsSingleIP() || allowed.Addr().IsLoopback()
+		return isMeant && allowed.Contains(addr)
+	})
+	return inRange || (isOrdinary && s.namesHost(host))
 }
 
 // isMetadataService knows those that are not link-local: Alibaba's, Azure's, and AWS's and Google's over IPv6.

@@ -91,3 +91,23 @@ func TestDialJudgesTheAddressAfterTheLookup(t *testing.T) {
 		t.Error("a refused address was connected to")
 	}
 }
+
+// Nothing is dialled here.
+func TestAWideRangeOpensNeitherThisMachineNorAMetadataService(t *testing.T) {
+	wide := serversOf(t, "0.0.0.0/0", "::/0", "100.64.0.0/10", "169.254.0.0/16")
+	for _, text := range []string{"127.0.0.1", "::1", "0.0.0.0", "::", "169.254.169.254", "fe80::1", "100.100.100.200", "fd00:ec2::254"} {
+		addr := netip.MustParseAddr(text)
+		if wide.allows(text, addr) {
+			t.Errorf("a wide range allows %s", text)
+		}
+		if !serversOf(t, text).allows(text, addr) {
+			t.Errorf("%s is refused, though it is listed by itself", text)
+		}
+	}
+	if !wide.allows("10.0.0.1", netip.MustParseAddr("10.0.0.1")) {
+		t.Error("a wide range refuses an ordinary address")
+	}
+	if !serversOf(t, "127.0.0.0/8").allows("localhost", netip.MustParseAddr("127.0.0.2")) {
+		t.Error("a range of loopback addresses refuses one of them")
+	}
+}
