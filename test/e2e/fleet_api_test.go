@@ -4,7 +4,7 @@ import (
 	"bufio"
 	"crypto/tls"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -185,10 +185,11 @@ func checkIdleCluster(t *testing.T, alpha *testbed.Bed) {
 	awaitIdle := func() {
 		t.Helper()
 		testbed.Eventually(t, func() error {
-			if logs := s.Logs(); strings.Count(logs, "left an idle cluster") < strings.Count(logs, "connecting to a cluster") {
-				return fmt.Errorf("the cluster is still in use:\n%s", logs)
+			metrics, err := s.AdminGet("/metrics")
+			if strings.Contains(metrics, "gatehouse_cluster_up{") {
+				return errors.New("the cluster is still in use")
 			}
-			return nil
+			return err
 		})
 	}
 	firstEventSince := func(version string) string {
