@@ -19,7 +19,8 @@ const (
 // apiserver gets only those that it is known to need, so no header that a
 // later Kubernetes gives a meaning can pass unexamined.
 func (s *sender) forwardedHeader(grant *authz.Grant) http.Header {
-	header := make(http.Header, 12)
+	// identify sets six, in place of the caller's Authorization and User-Agent.
+	header := make(http.Header, len(s.request.in.Header)+4)
 	if s.request.proxies() {
 		copyProxiedHeader(header, s.request.in.Header)
 	} else {
@@ -64,7 +65,7 @@ func copyProxiedHeader(to, from http.Header) {
 // identify sets the headers that are Gatehouse's word. It comes last, so that
 // nothing that a caller sent can remove or change them.
 func (s *sender) identify(header http.Header, as authz.Upstream) {
-	var addresses []byte
+	addresses := make([]byte, 0, 64)
 	for i, addr := range s.addresses {
 		if i > 0 {
 			addresses = append(addresses, ", "...)

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"strconv"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // appendEvent appends the record as one line. Every request pays for this, so
@@ -45,8 +43,8 @@ func (r *Record) appendEvent(b []byte, stage string, now time.Time) []byte {
 		b = strconv.AppendInt(append(b, `,"responseStatus":{"metadata":{},"code":`...), int64(r.Code), 10)
 		b = append(appendField(b, "message", r.Refusal), '}')
 	}
-	b = r.Received.UTC().AppendFormat(append(b, `,"requestReceivedTimestamp":"`...), metav1.RFC3339Micro)
-	b = now.UTC().AppendFormat(append(b, `","stageTimestamp":"`...), metav1.RFC3339Micro)
+	b = appendTime(append(b, `,"requestReceivedTimestamp":"`...), r.Received)
+	b = appendTime(append(b, `","stageTimestamp":"`...), now)
 	return append(r.appendAnnotations(append(b, '"')), "}\n"...)
 }
 
@@ -82,6 +80,16 @@ func (r *Record) appendAnnotations(b []byte) []byte {
 		b = appendString(append(appendString(comma(b), a.key), ':'), a.value)
 	}
 	return append(b, '}')
+}
+
+// appendTime appends metav1.RFC3339Micro. Package time has a fast path only for whole seconds.
+func appendTime(b []byte, t time.Time) []byte {
+	b = t.UTC().AppendFormat(b, time.RFC3339)
+	zone := len(b) - 1
+	// The leading 1 keeps the zeros, and then becomes the point.
+	b = strconv.AppendInt(b[:zone], 1e6+int64(t.Nanosecond()/1e3), 10)
+	b[zone] = '.'
+	return append(b, 'Z')
 }
 
 // appendField appends a member with a constant key, unless its value is empty.
