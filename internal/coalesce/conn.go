@@ -17,6 +17,8 @@ import (
 
 const (
 	bufferBytes = 128 << 10
+	// shortRecordBytes is the size below which a record is likely to be one answer's headers.
+	shortRecordBytes = 1 << 10
 	// closeTimeout is how long the last bytes may take after Close.
 	closeTimeout = 5 * time.Second
 )
@@ -28,6 +30,9 @@ var buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
 // suits HTTP/2, which never takes a write's success for delivery.
 type Conn struct {
 	net.Conn
+	// Accepted says that this is the server's end.
+	Accepted bool
+
 	started atomic.Bool
 
 	mu sync.Mutex
@@ -58,6 +63,12 @@ func (c *Conn) Start() {
 func (c *Conn) Write(data []byte) (written int, err error) {
 	if !c.started.Load() {
 		return c.Conn.Write(data)
+	}
+	if c.Accepted && len(data) < shortRecordBytes {
+		// net/http's server collects the frames that come during a write, and puts
+		// them into one record. So let the other answers that are ready get that far.
+		// Its client writes under a lock, for which the others would only wait.
+		runtime.Gosched()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -19,8 +19,15 @@ func pipe() (*Conn, net.Conn) {
 }
 
 func TestEveryByteArrivesInOrderThoughCloseFollowsAtOnce(t *testing.T) {
+	t.Run("dialled", func(t *testing.T) { writeAndClose(t, false) })
+	t.Run("accepted", func(t *testing.T) { writeAndClose(t, true) })
+}
+
+func writeAndClose(t *testing.T, accepted bool) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		c, far := pipe()
+		c.Accepted = accepted
 		var want []byte
 		go func() {
 			for i := range 1000 {

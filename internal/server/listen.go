@@ -85,7 +85,7 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 			// The header is read on first use, in the connection's own goroutine.
 			conn = proxyproto.NewConn(conn, proxyproto.WithPolicy(proxyproto.REQUIRE), proxyproto.SetReadHeaderTimeout(rules.headerTimeout))
 		}
-		return &coalesce.Conn{Conn: conn}, nil
+		return &coalesce.Conn{Conn: conn, Accepted: true}, nil
 	}
 }
 

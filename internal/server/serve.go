@@ -49,7 +49,7 @@ func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
 	if adminListener != nil {
 		group.Go(func() error { return s.serveAdmin(parts, s.sideListener(adminListener), spec) })
 	}
-	api := newHTTPServer(http.HandlerFunc(s.serveAPI), spec.Limits, s.Logger)
+	api := newHTTPServer(&roomyHandler{s.serveAPI}, spec.Limits, s.Logger)
 	api.TLSConfig = tlsConfig(s.certificate.GetCertificate, spec.TLS, s.wantsClientCerts)
 	shared := s.shareConnections(api, s.limitConnections(listener))
 	group.Go(func() error { return unlessClosed(api.ServeTLS(shared, "", "")) })
