@@ -136,7 +136,7 @@ func (w *workloads) connect(ctx context.Context, name string) (*proxy.ClusterCon
 		sameRules := now.isFile() == first.isFile() && (now.isFile() || now.allowed.Equal(*first.allowed))
 		if err != nil || !sameRules || workload.Place(next) != place {
 			lose()
-			return current, nil
+			return current, nil //nolint:nilerr // the backend ends, and the next one reports the error
 		}
 		current, last = next, now
 		return current, nil
