@@ -39,14 +39,21 @@ func ForConfig(config *rest.Config) (*Client, error) {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 
-	scheme := runtime.NewScheme()
-	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.NegotiatedSerializer = onlyJSON()
 	client, err := rest.UnversionedRESTClientForConfigAndClient(config, httpClient)
 	if err != nil {
 		return nil, fmt.Errorf("prepare a client for %s: %w", config.Host, err)
 	}
 	return &Client{rest: client}, nil
+}
+
+// onlyJSON is how errors are decoded. A server chooses their Content-Type, and
+// the aliases of YAML would let it turn a few kilobytes into gigabytes.
+func onlyJSON() runtime.NegotiatedSerializer {
+	scheme := runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	info, _ := runtime.SerializerInfoForMediaType(serializer.NewCodecFactory(scheme).SupportedMediaTypes(), runtime.ContentTypeJSON) // every factory has it
+	return runtime.NewSimpleNegotiatedSerializer(info)
 }
 
 // ForTransport returns a client over a transport that chooses the server and

@@ -93,3 +93,19 @@ func TestRedirectIsNotFollowed(t *testing.T) {
 		t.Errorf("got %v after %d requests", err, requests)
 	}
 }
+
+// client-go writes out each alias of a YAML error, so that a short one can fill the memory.
+func TestNoAnswerIsDecodedAsYAML(t *testing.T) {
+	client := clientFor(t, handler(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/yaml")
+		w.WriteHeader(http.StatusInternalServerError)
+		fmt.Fprint(w, "{apiVersion: v1, kind: Status, status: Failure, reason: &a decoded, message: *a}")
+	}))
+	_, getErr := Get[corev1.ConfigMap](t.Context(), client, "/x", nil)
+	_, _, listErr := Collection[*corev1.ConfigMap]{Client: client, Path: "/x"}.List(t.Context())
+	for _, err := range []error{getErr, listErr} {
+		if err == nil || apierrors.ReasonForError(err) == "decoded" {
+			t.Errorf("got %v", err)
+		}
+	}
+}
