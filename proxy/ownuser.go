@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -53,6 +54,8 @@ func (u *ownUser) ask(ctx context.Context, client *kube.Client) error {
 	review, err := kube.Create(ctx, client, "/apis/"+version+"/selfsubjectreviews", question)
 	known := &knownUser{until: time.Now().Add(ownUserLifetime)}
 	switch {
+	case err == nil && authn.CheckName(review.Status.UserInfo.Username) != nil:
+		// No request goes upstream under such a name, which may be too long to keep.
 	case err == nil:
 		known.name = review.Status.UserInfo.Username
 	case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err):

@@ -100,6 +100,9 @@ func (r *responder) forwardRecorded(ctx context.Context, grant *authz.Grant, tar
 		r.keepUnopened(file)
 		return err
 	}
+	if r.request.cluster != "" {
+		session.DistrustServer()
+	}
 	r.annotateRecording()
 	err = tunnel(ctx, r.w, answer, session)
 	if failure := session.Close(); failure != nil {

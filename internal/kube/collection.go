@@ -27,6 +27,8 @@ const (
 	// watchLength bounds how long a watch that silently stopped can hide changes.
 	watchLength = 60 * time.Second
 	pageSize    = "2000"
+	// maxVersionBytes bounds a resourceVersion, which is kept for as long as a collection is followed.
+	maxVersionBytes = 256
 )
 
 // Object is a pointer to an API type, such as *corev1.Secret.
@@ -194,6 +196,8 @@ func (c Collection[T]) List(ctx context.Context) (objects []T, version string, e
 
 var errNullObject = errors.New("the answer has null in place of an object; check the server's address")
 
+var errLongVersion = errors.New("the answer has a longer resourceVersion than any apiserver gives")
+
 func isNil[T Object](object T) bool {
 	var none T
 	return Object(object) == Object(none)
@@ -213,6 +217,9 @@ func (c Collection[T]) query() url.Values {
 // openWatch returns the events after a version. It does not use client-go's
 // Watch, which reports a timeout or a cut connection as a watch without events.
 func (c Collection[T]) openWatch(ctx context.Context, version string) (*eventReader[T], error) {
+	if len(version) > maxVersionBytes {
+		return nil, errLongVersion
+	}
 	query := c.query()
 	query.Set("watch", "true")
 	query.Set("resourceVersion", version)
@@ -273,6 +280,9 @@ func (r *eventReader[T]) next() (watch.EventType, T, error) {
 	object, err = r.decode(event.Object.Raw)
 	if err != nil {
 		return "", object, fmt.Errorf("decode a watch's event: %w", err)
+	}
+	if !isNil(object) && len(object.GetResourceVersion()) > maxVersionBytes {
+		return "", object, errLongVersion
 	}
 	return watch.EventType(event.Type), object, nil
 }

@@ -166,7 +166,9 @@ func (s *Scopes) versions(ctx context.Context, group, version string, allow func
 	}
 	var versions []string
 	for _, v := range found.Versions {
-		versions = append(versions, v.Version)
+		if isVersion(v.Version) {
+			versions = append(versions, v.Version)
+		}
 	}
 	return versions, nil
 }
@@ -217,6 +219,9 @@ func (s *Scopes) ask(ctx context.Context, api schema.GroupVersion, q *question) 
 	q.ended = time.Now()
 	if err != nil && !apierrors.IsNotFound(err) {
 		q.err = fmt.Errorf("discover %s: %w", path, err)
+		if s.room != nil {
+			q.err = brief(q.err)
+		}
 		return
 	}
 	if err == nil && !s.makeRoom(list.APIResources) {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -29,8 +30,10 @@ const (
 	ownBytesPerSecond, ownBytesAtOnce = 64 << 10, 2 << 20
 	// callBytes is what a call counts as besides its answer.
 	callBytes = 2 << 10
-	// maxErrorBytes is how much of a refusal is read, and so can reach the log.
+	// maxErrorBytes is how much of a refusal is read.
 	maxErrorBytes = 2 << 10
+	// maxCauseBytes is how much of a failure is logged or remembered, and maxFailingAPIs for how many APIs.
+	maxCauseBytes, maxFailingAPIs = 400, 64
 	// A change of a role judges streams again and writes to the state.
 	roleChangeInterval, roleChangesAtOnce = 10 * time.Second, 20
 	// maxRoleParts bounds the pairs of a group and a resource in one role. Kubernetes' admin has about 150.
@@ -52,8 +55,15 @@ func NewUntrusted(transport http.RoundTripper, answers meter.Meter, room Room) (
 		return nil, err
 	}
 	c.Scopes.room = room
+	c.Scopes.unanswered.Resize(maxFailingAPIs)
 	c.named = &namedRoles{cluster: c, room: room, wanted: make(chan struct{}, 1), changes: rate.NewLimiter(rate.Every(roleChangeInterval), roleChangesAtOnce)}
 	return c, nil
+}
+
+// brief returns an error that holds nothing of an answer but the start of its text.
+func brief(err error) error {
+	text := err.Error()
+	return errors.New(strings.Clone(strings.ToValidUTF8(text[:min(len(text), maxCauseBytes)], "")))
 }
 
 // pacedTransport carries Gatehouse's own calls.
@@ -167,7 +177,7 @@ func (n *namedRoles) follow(ctx context.Context, name string, logger *slog.Logge
 	var last digest.Sum
 	kube.Follow(ctx, one, rulesOf, func(found Roles, err error) {
 		if n.noteFailure(name, err != nil) {
-			logger.Warn("cannot follow the cluster's ClusterRoles; trying again", "error", rolesError("read", err))
+			logger.Warn("cannot follow the cluster's ClusterRoles; trying again", "error", brief(rolesError("read", err)))
 		}
 		sum := digest.Of(fmt.Sprint(found))
 		if err != nil || sum == last || n.changes.Wait(ctx) != nil {

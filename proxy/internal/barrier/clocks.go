@@ -16,6 +16,8 @@ const (
 	// ownStoreTie is for how long that first version is itself refused. A quiet
 	// store stays at it, and by then every running client has come back once.
 	ownStoreTie = 2 * time.Minute
+	// A workload cluster can claim to have any resource, so only so many names of this length are kept.
+	maxReadings, maxResourceNameBytes = 1024, 320
 )
 
 // Clock reads a store's current resourceVersion.
@@ -87,11 +89,19 @@ func (b *Book) readingAfter(ctx context.Context, latest barrier, resource Resour
 	}
 	now.ownStore = now.version < before || now.version > after
 
-	b.clocks.mu.Lock()
-	defer b.clocks.mu.Unlock()
-	if b.clocks.byName == nil {
-		b.clocks.byName = map[string]reading{}
-	}
-	b.clocks.byName[resource.Name] = now
+	b.clocks.remember(resource.Name, now)
 	return now, nil
+}
+
+// remember may forget the other readings, as a restart does.
+func (c *clocks) remember(name string, now reading) {
+	if len(name) > maxResourceNameBytes {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, known := c.byName[name]; c.byName == nil || (!known && len(c.byName) >= maxReadings) {
+		c.byName = map[string]reading{}
+	}
+	c.byName[name] = now
 }

@@ -12,11 +12,14 @@ import (
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
 
-const apiLifetime = 30 * time.Second
+const (
+	apiLifetime = 30 * time.Second
+	// A workload cluster can claim to have any API, so only so many names of this length are kept.
+	maxLocalAPIs, maxAPINameBytes = 128, 128
+)
 
 // LocalAPIs remembers which APIs one apiserver serves itself. Those honour
-// dryRun; an aggregated one may ignore it and store the object. It keeps only
-// APIs that exist, so callers cannot make it grow. Its zero value is ready.
+// dryRun; an aggregated one may ignore it and store the object. Its zero value is ready.
 type LocalAPIs struct {
 	mu         sync.Mutex
 	localUntil map[string]time.Time
@@ -57,11 +60,18 @@ func (a *LocalAPIs) aggregated(ctx context.Context, send wire.Sender, as *authz.
 	if service.Spec.Service != nil {
 		return true, nil
 	}
+	a.remember(name)
+	return false, nil
+}
+
+func (a *LocalAPIs) remember(name string) {
+	if len(name) > maxAPINameBytes {
+		return
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.localUntil == nil {
+	if a.localUntil == nil || len(a.localUntil) >= maxLocalAPIs {
 		a.localUntil = map[string]time.Time{}
 	}
 	a.localUntil[name] = time.Now().Add(apiLifetime)
-	return false, nil
 }

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"strconv"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/watch"
@@ -154,14 +156,48 @@ func parseProtobuf(e *Event) (version string, err error) {
 		return "", err
 	}
 	e.Type = watch.EventType(decoded.Type)
-	if e.Type == watch.Error {
-		var status metav1.Status
-		err := wire.Decode(wire.Protobuf, decoded.Object.Raw, &status)
-		e.Code = int(status.Code)
+	envelope, err := wire.Unwrap(decoded.Object.Raw)
+	if err != nil {
 		return "", err
 	}
-	var object metav1.PartialObjectMetadata
-	err = wire.Decode(wire.Protobuf, decoded.Object.Raw, &object)
-	e.Namespace = object.Namespace
-	return object.ResourceVersion, err
+	// Only the fields that are needed are read. Decoded whole, an object of many
+	// empty parts would take a hundred times its length.
+	if e.Type == watch.Error {
+		e.Code, err = statusCode(envelope.Raw)
+		return "", err
+	}
+	var namespace, lastVersion []byte
+	err = wire.EachMetadataField(envelope.Raw, func(number protowire.Number, value []byte) {
+		if number == namespaceField {
+			namespace = value
+		}
+		if number == resourceVersionField {
+			lastVersion = value
+		}
+	})
+	e.Namespace = string(namespace)
+	return string(lastVersion), err
+}
+
+// These are fields of ObjectMeta, and of Status.
+const (
+	namespaceField       protowire.Number = 3
+	resourceVersionField protowire.Number = 6
+	statusCodeField      protowire.Number = 6
+)
+
+func statusCode(status []byte) (code int, err error) {
+	for len(status) > 0 {
+		number, kind, size := protowire.ConsumeField(status)
+		if size < 0 {
+			return 0, protowire.ParseError(size)
+		}
+		if number == statusCodeField && kind == protowire.VarintType {
+			_, _, tagSize := protowire.ConsumeTag(status)
+			value, _ := protowire.ConsumeVarint(status[tagSize:])
+			code = int(min(value, math.MaxInt32))
+		}
+		status = status[size:]
+	}
+	return code, nil
 }

@@ -14,7 +14,30 @@ type table struct {
 	metav1.TypeMeta
 	Metadata metav1.ListMeta `json:"metadata"`
 	Columns  json.RawMessage `json:"columnDefinitions"`
-	Rows     []tableRow      `json:"rows"`
+	Rows     eventRows       `json:"rows"`
+}
+
+// eventRows are the rows of one event, which has at most one.
+type eventRows []tableRow
+
+// UnmarshalJSON keeps no third row, since each empty one would take many times its length.
+func (rows *eventRows) UnmarshalJSON(text []byte) error {
+	if string(text) == "null" {
+		return nil
+	}
+	var first [2]*tableRow
+	if err := kjson.UnmarshalCaseSensitivePreserveInts(text, &first); err != nil {
+		return err
+	}
+	switch {
+	case first[1] != nil:
+		return errors.New("a Table event has several rows")
+	case first[0] != nil:
+		*rows = eventRows{*first[0]}
+	default:
+		*rows = eventRows{}
+	}
+	return nil
 }
 
 type tableRow struct {
@@ -35,9 +58,6 @@ func (c Codec) parseTable(e *Event) error {
 		return err
 	}
 	object := &decoded.Object
-	if len(object.Rows) > 1 {
-		return errors.New("a Table event has several rows")
-	}
 	e.IsTable, e.Namespace = true, ""
 	if len(object.Columns) > len("null") {
 		e.Columns = object.Columns

@@ -94,10 +94,13 @@ func finishWatch(ctx context.Context, out *eventStream, err error) error {
 	return err
 }
 
+// maxRefusalCost is the memory that decoding the apiserver's refusal may take.
+const maxRefusalCost = 1 << 20
+
 // refusalOf returns the apiserver's refusal in a form that an event can carry.
 func refusalOf(answer *wire.Answer) *wire.Refusal {
 	status := metav1.Status{Message: answer.Error()}
-	_ = wire.Decode(answer.Header.Get("Content-Type"), answer.Body, &status) // the code says enough
+	_ = wire.DecodeWithin(maxRefusalCost, answer.Header.Get("Content-Type"), answer.Body, &status) // the code says enough
 	return wire.Refuse(answer.Code, "%s", status.Message)
 }
 

@@ -50,7 +50,8 @@ type Session struct {
 	ended   func() string
 	framing framing
 	// statusIsJSON is false in the protocols before v4, whose status is plain text.
-	statusIsJSON bool
+	statusIsJSON    bool
+	distrustsServer bool
 
 	// resizes belongs to up, and status to down.
 	resizes, status []byte
@@ -74,6 +75,9 @@ func New(answer http.Header, r *recording.Recording, ended func() string) (*Sess
 	}
 	return s, nil
 }
+
+// DistrustServer lets the server make Gatehouse hold no more than a client can. It must precede Down.
+func (s *Session) DistrustServer() { s.distrustsServer = true }
 
 // Up relays what the client sends, until it ends.
 func (s *Session) Up(server io.WriteCloser, client io.Reader) {

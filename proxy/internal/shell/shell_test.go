@@ -156,3 +156,20 @@ func TestAnAnswerThatWasNotOfferedIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAServerThatIsNotTrustedSendsNoLongerFramesThanAClient(t *testing.T) {
+	long := spdyBytes(t, data(1, strings.Repeat("x", maxClientFrame)))
+	for _, trusted := range []bool{true, false} {
+		session, err := New(http.Header{"Upgrade": {"SPDY/3.1"}, spdyProtocols: {"v4.channel.k8s.io"}}, nil, func() string { return "" })
+		check(t, err)
+		if !trusted {
+			session.DistrustServer()
+		}
+		var client bytes.Buffer
+		session.Up(&upstream{}, bytes.NewReader(spdyBytes(t, open(1, "error"))))
+		session.Down(&client, io.NopCloser(bytes.NewReader(long)))
+		if passed := client.Len() >= len(long); passed != trusted {
+			t.Errorf("trusted: %t, and the client got %d bytes", trusted, client.Len())
+		}
+	}
+}

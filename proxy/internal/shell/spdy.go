@@ -40,7 +40,11 @@ func (s *spdyStreams) up(server io.Writer, client io.Reader) error {
 }
 
 func (s *spdyStreams) down(client io.Writer, server io.Reader) error {
-	frames, err := newFrameReader(server, maxServerFrame)
+	limit := maxServerFrame
+	if s.session.distrustsServer {
+		limit = maxClientFrame
+	}
+	frames, err := newFrameReader(server, limit)
 	for err == nil {
 		var frame spdy.Frame
 		frame, err = frames.pass(client, s.inspectServer)

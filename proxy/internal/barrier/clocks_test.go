@@ -1,0 +1,26 @@
+package barrier
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestAClusterThatHasEveryResourceCannotFillTheMemory(t *testing.T) {
+	clock := func(context.Context) (uint64, error) { return 1, nil }
+	b := New(Options{Revision: clock})
+	for i := range 5000 {
+		resource := Resource{Name: fmt.Sprint(strings.Repeat("r", i/5), i), Clock: clock}
+		if _, err := b.readingAfter(t.Context(), barrier{}, resource); err != nil {
+			t.Fatal(err)
+		}
+	}
+	kept := 0
+	for name := range b.clocks.byName {
+		kept += len(name)
+	}
+	if kept > 384<<10 {
+		t.Errorf("it keeps %d KiB of names", kept>>10)
+	}
+}
