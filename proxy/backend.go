@@ -78,7 +78,7 @@ func (f *fleet) newBackend(name string, connection *ClusterConnection) (b *backe
 	if err != nil {
 		return nil, err
 	}
-	p.assemble(b, connection.Transport, f.state.of(name), p.backend.merger.Sibling)
+	p.assemble(b, confined{connection.Transport}, f.state.of(name), p.backend.merger.Sibling)
 	return b, f.makeRoom(b.room)
 }
 

@@ -64,7 +64,12 @@ func (r *responder) forwardUnless(ctx context.Context, grant *authz.Grant, targe
 	if err != nil {
 		return err
 	}
-	defer response.Body.Close()
+	defer func() { response.Body.Close() }() // vetDiscovery replaces it
+	if r.request.discoversCluster() {
+		if err := r.sender.backend.vetDiscovery(response); err != nil {
+			return wire.Refuse(http.StatusBadGateway, "Gatehouse does not pass on this cluster's discovery; its log has the cause").Because(err)
+		}
+	}
 	switch response.StatusCode {
 	case http.StatusOK:
 		if err := objection(); err != nil {

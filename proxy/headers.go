@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"maps"
 	"net/http"
 	"strings"
 
@@ -35,6 +36,12 @@ func (s *sender) forwardedHeader(grant *authz.Grant) http.Header {
 				}
 			}
 		}
+	}
+	if s.request.proxies() && s.request.cluster != "" {
+		maps.DeleteFunc(header, func(name string, _ []string) bool { return !mayEnterCluster(name) })
+	}
+	if s.request.discoversCluster() {
+		askForPlainJSON(header)
 	}
 	if s.request.upgrade != "" {
 		header["Connection"], header["Upgrade"] = []string{"Upgrade"}, []string{s.request.upgrade}

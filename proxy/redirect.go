@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 
 	"gatehouse.dev/gatehouse/internal/protocol"
@@ -13,16 +14,30 @@ import (
 // keepRedirectLocal reports whether the redirect stays on Gatehouse and in the
 // request's cluster, and gives it the public address of that in place of the apiserver's.
 func (s *sender) keepRedirectLocal(response *http.Response) bool {
-	return s.rewriteRedirect(response) && (!s.hasClusters || s.staysInCluster(response.Header.Get("Location")))
+	return s.rewriteRedirect(response) && (!s.hasClusters || s.keepInCluster(response.Header))
 }
 
-// staysInCluster resolves a location as the client will, which repeats its request there with its token.
-func (s *sender) staysInCluster(location string) bool {
-	prefix := s.request.publicPrefix(s.pathPrefix)
-	target, err := (&url.URL{Path: prefix + s.request.url.Path, RawPath: prefix + s.request.url.EscapedPath()}).Parse(location)
+// keepInCluster resolves the location as the client will, which repeats its request there with its token.
+func (s *sender) keepInCluster(header http.Header) bool {
+	location, err := url.Parse(header.Get("Location"))
 	if err != nil {
 		return false
 	}
+	prefix := s.request.publicPrefix(s.pathPrefix)
+	target := (&url.URL{Path: prefix + s.request.url.Path, RawPath: prefix + s.request.url.EscapedPath()}).ResolveReference(location)
+	if s.request.cluster != "" && climbs(location) {
+		// Clients differ in how far that goes past escapes and empty segments, so none is left to them.
+		if climbs(target) {
+			return false
+		}
+		header.Set("Location", target.String())
+	}
+	return s.isInCluster(target, prefix)
+}
+
+func climbs(u *url.URL) bool { return slices.Contains(strings.Split(u.Path, "/"), "..") }
+
+func (s *sender) isInCluster(target *url.URL, prefix string) bool {
 	// Escaped dots and slashes are left by the client, and a gateway may then resolve them.
 	cleaned := path.Clean(target.Path) + "/"
 	if s.request.cluster == "" {
@@ -37,7 +52,9 @@ func (s *sender) rewriteRedirect(response *http.Response) bool {
 	prefix := s.request.publicPrefix(s.pathPrefix)
 	location := response.Header.Get("Location")
 	target, err := url.Parse(location)
-	if err != nil || len(response.Header["Location"]) > 1 || target.User != nil || strings.Contains(location, `\`) {
+	// HTTP/1.1 drops a space that HTTP/2 has brought, and " //host" is then no longer a path.
+	isAmbiguous := len(response.Header["Location"]) > 1 || strings.Contains(location, `\`) || location != strings.TrimSpace(location)
+	if err != nil || isAmbiguous || target.User != nil {
 		return false
 	}
 	relative := target.Scheme == "" && !strings.HasPrefix(location, "//")

@@ -22,6 +22,7 @@ func TestWorkloadClustersFromFiles(t *testing.T) {
 		"one login":       checkOneLogin,
 		"the API":         checkFleetAPI,
 		"an idle cluster": checkIdleCluster,
+		"schemas":         checkFleetSchemas,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
