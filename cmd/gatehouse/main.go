@@ -6,9 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
+
+	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 func main() {
@@ -31,9 +34,14 @@ func run() int {
 		exit = exitError{code: 1, err: err}
 	}
 	if exit.err != nil {
-		fmt.Fprintln(os.Stderr, "gatehouse:", err)
+		printError(os.Stderr, err)
 	}
 	return exit.code
+}
+
+// printError takes an error for another party's text, since it may quote a cluster's answer.
+func printError(w io.Writer, err error) {
+	fmt.Fprintln(w, "gatehouse:", printable.Text(err.Error()))
 }
 
 // exitError ends a command with a chosen status. With a nil err nothing more

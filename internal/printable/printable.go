@@ -16,3 +16,13 @@ func Line(text string) string {
 		return ' '
 	}, text)
 }
+
+// Text is Line for several lines, and keeps their breaks and tabs.
+func Text(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) || r == '\n' || r == '\t' {
+			return r
+		}
+		return ' '
+	}, text)
+}
