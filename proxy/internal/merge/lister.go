@@ -107,7 +107,7 @@ func (l *lister) handOut() error {
 }
 
 func (l *lister) readPage(ctx context.Context) error {
-	response, err := l.nextPage(ctx)
+	response, err := l.nextPage(ctx) //nolint:bodyclose // it misses the defer, since a closure has the response too
 	if answer, ok := errors.AsType[*wire.Answer](err); ok && answer.Code == http.StatusGone {
 		// The apiserver's own answer offers a token for the one slice.
 		return &events.Gone{Reason: events.TooOld, Message: "the list's resourceVersion is too old"}
