@@ -108,6 +108,7 @@ func (r *responder) narrowedRead(query url.Values) *merge.Read {
 	read.Caller, read.Key = r.sender.caller.String(), r.settings.ContinueKey
 	read.Lasting, read.Identity = r.sender.lasting(), r.sender.identityOf
 	read.Payer, read.Hold, read.Release = account.payer(), account.holding, func() { account.keepOnly(heldBefore) }
+	read.Owner = r.sender.backend.answers.Owner
 	read.ChargeFeed, read.LeftOut = account.shared.chargeFeed, r.noteLeftOut
 	return read
 }

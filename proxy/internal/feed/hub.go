@@ -33,8 +33,8 @@ type Query struct {
 	// FirstTimeout is the timeoutSeconds of each stream's first watch, or "". The
 	// apiserver sends a bookmark just before it, as the opening client expects.
 	FirstTimeout string
-	// Payer is the tenant whose share of memory the ring takes.
-	Payer string
+	// Payer is whose share of memory the ring takes.
+	Payer share.Holder
 	// Charge counts the feed's watches against the limits of Tenants, who open it.
 	Tenants []string
 	Charge  func() (release func(), err error)

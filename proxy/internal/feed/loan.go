@@ -4,7 +4,6 @@ import (
 	"io"
 
 	answers "gatehouse.dev/gatehouse/internal/kube/meter"
-	"gatehouse.dev/gatehouse/internal/share"
 )
 
 const (
@@ -23,7 +22,7 @@ func (f *feed) borrow() {
 	if f.ended != nil {
 		unpaid = 0
 	}
-	holder, due := share.Holder{Group: f.query.Payer}, unpaid-f.borrowed
+	holder, due := f.query.Payer, unpaid-f.borrowed
 	if due < 0 {
 		f.hub.loans.Give(holder, -due)
 	}

@@ -5,7 +5,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/events"
 )
 
@@ -66,7 +65,7 @@ func (r *ring) dropOldest() {
 // pay brings what the ring has taken from the budget up or down to its size,
 // and reports whether the budget allowed that.
 func (f *feed) pay() bool {
-	holder, due := share.Holder{Group: f.query.Payer}, f.ring.bytes-f.ring.paid
+	holder, due := f.query.Payer, f.ring.bytes-f.ring.paid
 	if due < 0 {
 		f.hub.memory.Give(holder, -due)
 	}

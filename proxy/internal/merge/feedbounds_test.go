@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -80,6 +81,19 @@ func TestLargeEventsOnTheirWayIntoManyFeedsShareABudget(t *testing.T) {
 		}
 
 		s.cluster.padding = 1 << 20
+		neighbour := s.from(100, func(r *Read, _ *connection) { r.Payer = "neighbour" })
+		s.write("a")
+		s.want(neighbour, "101")
+	})
+}
+
+func TestTheTenantsOfOneOwnersClustersShareOneBudget(t *testing.T) {
+	withScene(t, false, func(s *scene) {
+		unfinished := answering(http.StatusOK, `{"type":"ADDED","object":{"data":"`+strings.Repeat("x", 1<<20))
+		for n := range 50 {
+			s.from(100, selectingBy(n), unfinished, func(r *Read, _ *connection) { r.Owner, r.Payer = "namespace a", strconv.Itoa(n) })
+		}
+		s.cluster.padding = 4 << 20
 		neighbour := s.from(100, func(r *Read, _ *connection) { r.Payer = "neighbour" })
 		s.write("a")
 		s.want(neighbour, "101")

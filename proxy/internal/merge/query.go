@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/feed"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -46,11 +47,18 @@ func (r *Read) UsesSharedFeed() bool {
 	return true
 }
 
+func (v *view) feedPayer() share.Holder {
+	if v.Owner == "" {
+		return share.Holder{Group: v.Payer}
+	}
+	return share.Holder{Group: v.Owner, Member: v.Payer}
+}
+
 // feedQuery returns the feed that serves the read. It holds nothing of the request.
 func (v *view) feedQuery(timeoutSeconds *int64) *feed.Query {
 	selection, parts, shared, charge := v.selection(), v.Slices, v.UsesSharedFeed(), v.ChargeFeed
 	q := &feed.Query{
-		Resource: v.resourceName(), Shared: shared, Send: v.Lasting, Payer: v.Payer,
+		Resource: v.resourceName(), Shared: shared, Send: v.Lasting, Payer: v.feedPayer(),
 		BareRows: v.Query.Get("includeObject") == string(metav1.IncludeNone),
 		Charge:   func() (func(), error) { return charge(parts, shared) },
 	}

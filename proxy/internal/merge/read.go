@@ -51,6 +51,9 @@ type Read struct {
 
 	// Payer is whose share of memory the read takes.
 	Payer string
+	// Owner is who chooses the answers of a workload cluster. It may have any
+	// number of payers, whose feeds take one share together.
+	Owner string
 	// Hold returns a reader that takes memory for what is read from it, until
 	// Release or the read's end. Its error is a Refusal if there is none.
 	Hold    func(io.Reader) io.Reader
