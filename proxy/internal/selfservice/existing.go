@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -50,12 +52,12 @@ func (r *Request) leaveAsItIs(ctx context.Context) (*wire.Answer, error) {
 	labels, annotations := changedKeys(patch.Metadata.Labels, stored.Labels), changedKeys(patch.Metadata.Annotations, stored.Annotations)
 	for _, key := range labels {
 		if value := patch.Metadata.Labels[key]; value == nil || !nsmark.IsToolsLabel(name, key, *value) {
-			return nil, r.forbid(name, "it would change the label %q, and a Namespace is the administrator's to change", key)
+			return nil, r.denyChange("label", key)
 		}
 	}
 	for _, key := range annotations {
 		if !nsmark.IsToolsAnnotation(key) {
-			return nil, r.forbid(name, "it would change the annotation %q, and a Namespace is the administrator's to change", key)
+			return nil, r.denyChange("annotation", key)
 		}
 	}
 	unchanged, err := answerNamespace(http.StatusOK, stored)
@@ -65,8 +67,20 @@ func (r *Request) leaveAsItIs(ctx context.Context) (*wire.Answer, error) {
 	return unchanged, err
 }
 
+// denyChange is the policy's own refusal, with the key that made the patch a change.
+func (r *Request) denyChange(kind, key string) error {
+	denial, isRefusal := errors.AsType[*wire.Refusal](r.Denial)
+	if !isRefusal {
+		return r.forbid(r.Request.Name, "it would change the %s %q", kind, key)
+	}
+	withKey := *denial
+	withKey.Message += fmt.Sprintf(" (the patch would change the %s %q)", kind, key)
+	return &withKey
+}
+
 func (r *Request) plainPatch() (patch plainPatch, ok bool) {
-	switch types.PatchType(wire.MediaType(r.Call.ContentType)) {
+	patchType := types.PatchType(wire.MediaType(r.Call.ContentType))
+	switch patchType {
 	case types.ApplyYAMLPatchType, types.MergePatchType, types.StrategicMergePatchType:
 	default:
 		return patch, false
@@ -78,9 +92,22 @@ func (r *Request) plainPatch() (patch plainPatch, ok bool) {
 	if err != nil {
 		return patch, false
 	}
+	if patchType != types.ApplyYAMLPatchType && removesAPart(text) {
+		return patch, false
+	}
 	unknown, err := kjson.UnmarshalStrict(text, &patch)
 	sameName := patch.Metadata.Name == "" || patch.Metadata.Name == r.Request.Name
 	return patch, err == nil && len(unknown) == 0 && sameName
+}
+
+// removesAPart reports whether a merge patch has null for all labels, all
+// annotations, the metadata or the spec. Decoded, that looks like no change.
+func removesAPart(patch []byte) bool {
+	var parts, metadata map[string]json.RawMessage
+	_ = kjson.UnmarshalCaseSensitivePreserveInts(patch, &parts) // the strict decoding refuses what is malformed
+	_ = kjson.UnmarshalCaseSensitivePreserveInts(parts["metadata"], &metadata)
+	isNull := func(value json.RawMessage) bool { return string(value) == "null" }
+	return slices.ContainsFunc([]json.RawMessage{parts["metadata"], parts["spec"], metadata["labels"], metadata["annotations"]}, isNull)
 }
 
 // changedKeys takes nil for a removal.
