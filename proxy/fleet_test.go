@@ -20,6 +20,8 @@ type standIn struct {
 	// connections counts those that are open, and starts all that were ever made.
 	connections, starts int
 	hangs               bool
+	// discovery is its own answer for /api/v1, if it has one.
+	discovery string
 }
 
 func (s *standIn) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -28,6 +30,9 @@ func (s *standIn) RoundTrip(req *http.Request) (*http.Response, error) {
 	if hangs {
 		<-req.Context().Done()
 		return nil, req.Context().Err()
+	}
+	if s.discovery != "" && req.URL.Path == "/api/v1" {
+		return respond(http.StatusOK, s.discovery), nil
 	}
 	if name, named := strings.CutPrefix(req.URL.Query().Get("fieldSelector"), "metadata.name="); named && name != "cluster-admin" && !req.URL.Query().Has("watch") {
 		return respond(http.StatusOK, `{"metadata":{"resourceVersion":"1"}}`), nil
@@ -96,6 +101,19 @@ func TestAGrantHoldsOnlyInItsOwnCluster(t *testing.T) {
 		}
 		clusters["beta"].wantConnections(0, 0)
 		r.wantForwarded(0)
+	})
+}
+
+func TestAScopeIsKnownOnlyOfItsOwnCluster(t *testing.T) {
+	withFleet(t, func(r *rig, clusters map[string]*standIn) {
+		clusters["alpha"].discovery = `{"resources":[{"name":"pods"},{"name":"nodes","namespaced":true}]}`
+		for range 2 {
+			r.want(r.get("alice", "/clusters/alpha/api/v1/nodes"), http.StatusOK, "alpha")
+			r.want(r.get("alice", "/api/v1/nodes"), http.StatusForbidden, "nodes")
+			r.want(r.get("bob", "/clusters/beta/api/v1/nodes"), http.StatusForbidden, "nodes")
+			r.want(r.get("bob", "/clusters/beta/api/v1/pods"), http.StatusOK, "beta")
+			r.want(r.get("alice", "/clusters/alpha/api/v1/pods"), http.StatusForbidden, "pods")
+		}
 	})
 }
 

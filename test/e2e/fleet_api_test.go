@@ -74,6 +74,10 @@ func checkFleetAPI(t *testing.T, alpha *testbed.Bed) {
 		if got := kubectl.Run("get", "configmaps", "-A", "-o", "name", "--chunk-size=1").OK(t); got != want {
 			t.Errorf("the list is:\n%s", got)
 		}
+		bed.Cluster.Kubectl.Run("-n", shop, "create", "configmap", "at-home").OK(t)
+		// The same query is open in both clusters, and must not share a feed.
+		atHome := testbed.Background(t, s.Kubectl(t, token).Command("get", "configmaps", "-A", "-w"))
+		testbed.Check(t, atHome.AwaitOutput("at-home"))
 		watch := testbed.Background(t, kubectl.Command("get", "configmaps", "-A", "-w"))
 		testbed.Check(t, watch.AwaitOutput("alpha-"+shop+"-ci"))
 		bed.Cluster.Kubectl.Run("-n", shop, "create", "configmap", "hidden").OK(t)
@@ -82,6 +86,11 @@ func checkFleetAPI(t *testing.T, alpha *testbed.Bed) {
 		testbed.Check(t, watch.AwaitOutput("later"))
 		if strings.Contains(watch.Output(), "hidden") {
 			t.Errorf("the watch showed:\n%s", watch.Output())
+		}
+		bed.Cluster.Kubectl.Run("-n", shop, "create", "configmap", "last").OK(t)
+		testbed.Check(t, atHome.AwaitOutput("last"))
+		if strings.Contains(atHome.Output(), "later") {
+			t.Errorf("the management cluster's watch showed:\n%s", atHome.Output())
 		}
 	})
 	t.Run("refusals", func(t *testing.T) {
