@@ -48,8 +48,12 @@ func (d *decision) refusal(req *authz.Request) error {
 	if d.Verdict == authz.Allow {
 		return nil
 	}
+	return errDenied(req, d.Reason)
+}
+
+func errDenied(req *authz.Request, reason string) error {
 	details := &metav1.StatusDetails{Group: req.APIGroup, Kind: req.Resource, Name: req.Name}
-	return &wire.Refusal{Code: http.StatusForbidden, Message: d.Reason, Details: details}
+	return &wire.Refusal{Code: http.StatusForbidden, Message: reason, Details: details}
 }
 
 // requestScope returns the scope of the request's resource, if the policy needs it.

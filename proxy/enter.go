@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -30,9 +28,8 @@ func (s *requestState) enterCluster(now time.Time) error {
 		grant = offers[0].Grant
 	}
 	if grant == nil {
-		req := s.request.Request
-		details := &metav1.StatusDetails{Group: req.APIGroup, Kind: req.Resource, Name: req.Name}
-		return &wire.Refusal{Code: http.StatusForbidden, Message: policy.Decide(s.caller.Identity, req, now).Reason, Details: details}
+		req := &s.request.Request
+		return errDenied(req, policy.Decide(s.caller.Identity, *req, now).Reason)
 	}
 	s.countedCluster = name
 
