@@ -21,8 +21,13 @@ import (
 const (
 	maxPendingPerCaller = 10
 	maxDailyPerCaller   = 100
-	maxDailyPerTenant   = 1000
+	dailyPerTenant      = 1000
 )
+
+// tenantAllowance is how many requests a tenant may have had in a day, for a caller
+// who made some of them to make another. Past dailyPerTenant there are as many
+// again, of which a caller can reach more the less it has asked.
+func tenantAllowance(own int) int { return dailyPerTenant + dailyPerTenant/(own+1) }
 
 // Caller is who uses the desk.
 type Caller struct {
@@ -102,7 +107,7 @@ func (d *Desk) checkBounds(caller Caller, tenant string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()
-	var pending, ownToday, tenantsToday int
+	var pending, ownToday, tenantsToday, ownInTenant int
 	for _, c := range d.cases {
 		isOwn, isRecent := c.Requester.Is(caller.Identity), now.Sub(c.Created) < 24*time.Hour
 		if isOwn && c.Status(now) == protocol.AccessPending {
@@ -114,14 +119,17 @@ func (d *Desk) checkBounds(caller Caller, tenant string) error {
 		if c.Tenant == tenant && isRecent {
 			tenantsToday++
 		}
+		if c.Tenant == tenant && isRecent && isOwn {
+			ownInTenant++
+		}
 	}
 	switch {
 	case pending >= maxPendingPerCaller:
 		return errBound("%s has %d pending requests, which is the limit; withdraw one with `gatehouse access end ID`", caller, pending)
 	case ownToday >= maxDailyPerCaller:
 		return errBound("%s has made %d requests in 24 hours, which is the limit; try again later", caller, ownToday)
-	case tenantsToday >= maxDailyPerTenant:
-		return errBound("tenant %q has had %d requests in 24 hours, which is the limit; try again later", tenant, tenantsToday)
+	case tenantsToday >= tenantAllowance(ownInTenant):
+		return errBound("tenant %q has had %d requests in 24 hours, which is the limit for a caller who made %d of them; try again later", tenant, tenantsToday, ownInTenant)
 	}
 	return nil
 }

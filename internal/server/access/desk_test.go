@@ -270,6 +270,43 @@ func TestRequestsAreBoundedExpireAndAreCollected(t *testing.T) {
 	})
 }
 
+func TestThoseWhoAskMuchLockOutNobodyWhoHasAskedLittle(t *testing.T) {
+	r := newReplica(t, newStore(t), onRequest("oncall", "leads", time.Hour))
+	// Storing this many would take long, so the desk only learns of them.
+	now := time.Now()
+	askUntilRefused := func(user string) (asked int) {
+		caller := corp(user, "oncall")
+		for ; r.checkBounds(caller, "prod") == nil; asked++ {
+			request := approvals.Request{ID: approvals.NewID(), Requester: approvals.PersonOf(caller.Identity), Tenant: "prod", Created: now, AnswerBy: now}
+			r.cases[request.ID] = &known{Case: approvals.Case{Request: request}}
+		}
+		return asked
+	}
+	for i := range 10 {
+		if asked := askUntilRefused(fmt.Sprint("early", i)); asked != maxDailyPerCaller {
+			t.Fatalf("one of the first ten made %d requests", asked)
+		}
+	}
+	for i := range 10 {
+		askUntilRefused(fmt.Sprint("late", i))
+	}
+	_, err := r.ask(corp("late9", "oncall"), time.Hour)
+	wantError(t, err, `tenant "prod" has had`)
+	for range 3 {
+		if _, err := r.ask(corp("alice", "oncall"), time.Hour); err != nil {
+			t.Fatal(err)
+		}
+	}
+
+	others := 0
+	for askUntilRefused(fmt.Sprint("other", others)) > 0 {
+		others++
+	}
+	if len(r.cases) != 2000 || others < 500 {
+		t.Errorf("%d further callers used up the tenant's allowance, at %d requests", others, len(r.cases))
+	}
+}
+
 func TestALateReadingBringsNoApprovalBack(t *testing.T) {
 	store := newStore(t)
 	r, alice := newReplica(t, store, onRequest("oncall", "leads", time.Hour)), corp("alice", "oncall")
