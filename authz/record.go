@@ -7,11 +7,11 @@ import (
 	"gatehouse.dev/gatehouse/authn"
 )
 
-// mayOpenShell reports whether the request is an exec or an attach, or goes
-// through a proxy that can lead to one: a node's, or an aggregated API's.
+// mayOpenShell reports whether the request is an exec or an attach, or can lead
+// to one: a node's proxy, or any subresource of an API that may be aggregated.
 func (r Request) mayOpenShell() bool {
-	aggregatedProxy := r.Subresource == "proxy" && r.APIGroup != ""
-	return aggregatedProxy || (r.RunsCommands() && r.Subresource != "portforward")
+	mayBeAggregated := r.APIGroup != "" && r.Subresource != ""
+	return mayBeAggregated || (r.RunsCommands() && r.Subresource != "portforward")
 }
 
 // Records reports whether id's execs and attaches must be recorded at a time.

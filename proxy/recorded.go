@@ -40,15 +40,19 @@ func (r *request) opensShell() bool {
 	return r.RunsCommands() && (r.Subresource == "exec" || r.Subresource == "attach")
 }
 
-// mayCarryShell reports whether the request goes through an aggregated API's
-// proxy, as Karmada's clusters/NAME/proxy, to what may be another cluster's
-// exec, attach or nodes/proxy. That server parses the path, so any segment counts.
+// mayCarryShell reports whether the request may open a shell through an aggregated
+// API: its own exec, a console by any name, or another cluster's exec, attach or
+// nodes/proxy, as behind Karmada's clusters/NAME/proxy. That server parses the
+// path, so any segment counts.
 func (r *request) mayCarryShell() bool {
-	if !r.proxies() || r.APIGroup == "" {
+	if r.APIGroup == "" || r.Subresource == "" {
 		return false
 	}
+	if r.upgrade != "" || r.Subresource == "exec" || r.Subresource == "attach" {
+		return true
+	}
 	segments := strings.Split(r.url.Path, "/")
-	beyond := segments[slices.Index(segments, "proxy")+1:]
+	beyond := segments[slices.Index(segments, r.Subresource)+1:]
 	return slices.ContainsFunc(beyond, func(segment string) bool {
 		return segment == "exec" || segment == "attach" || segment == "proxy"
 	})
@@ -58,7 +62,8 @@ func (r *request) mayCarryShell() bool {
 // cannot tell from other requests.
 func refuseUnrecordable(d *decision, req *request) error {
 	if d.Record && req.mayCarryShell() {
-		return wire.Refuse(http.StatusForbidden, "this caller's shells must be recorded, and Gatehouse cannot record one that passes through %s/proxy", req.Resource)
+		return wire.Refuse(http.StatusForbidden,
+			"this caller's shells must be recorded, and Gatehouse cannot record one that passes through %s/%s; it records only a Pod's own exec and attach", req.Resource, req.Subresource)
 	}
 	return nil
 }

@@ -4,12 +4,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gorilla/websocket"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gatehouse.dev/gatehouse/test/testbed"
 )
@@ -65,6 +69,30 @@ func (team recordedTeam) overBothProtocols(t *testing.T, test func(t *testing.T,
 // exec returns kubectl's arguments for running a script in the pod.
 func (team recordedTeam) exec(script string, flags ...string) []string {
 	return slices.Concat([]string{"-n", team.name, "exec", team.pod.Name}, flags, []string{"--", "sh", "-c", script})
+}
+
+// serveConsoles serves an aggregated API that takes every upgrade, and returns the
+// start of its paths. It hangs up at once, except for the object named held.
+func serveConsoles(t *testing.T) string {
+	t.Helper()
+	api := metav1.APIResourceList{GroupVersion: testbed.Name("consoles") + ".example.com/v1"}
+	api.APIResources = []metav1.APIResource{{Name: "machines/console", Namespaced: true, Kind: "Console", Verbs: []string{"get"}}}
+	bed.Aggregate(t, api, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.URL.Path, "/held/") {
+			if conn, err := new(websocket.Upgrader).Upgrade(w, r, nil); err == nil {
+				defer conn.Close()
+				_, _, _ = conn.ReadMessage()
+			}
+			return
+		}
+		if protocol := r.Header.Get("Upgrade"); protocol != "" {
+			if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+				defer conn.Close()
+				fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", protocol)
+			}
+		}
+	}))
+	return "/apis/" + api.GroupVersion + "/namespaces/fleet/"
 }
 
 // listedRecording is a row of `recording list -o json`.

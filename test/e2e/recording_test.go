@@ -264,21 +264,59 @@ func TestARecordedMemberGetsNoUnrecordedShellByAnyGrant(t *testing.T) {
 	team.Get(t, both, logs).Want(t, http.StatusBadRequest, "address not allowed")
 	earlier := testbed.Background(t, kubectl.Command(team.exec("echo open; sleep 600")...))
 	testbed.Check(t, earlier.AwaitOutput("open"))
+	aggregated := serveConsoles(t)
+	dialer := websocket.Dialer{TLSClientConfig: &tls.Config{RootCAs: bed.CA.Pool()}}
+	console, _, err := dialer.Dial("wss://"+team.Addr+aggregated+"machines/held/console", http.Header{"Authorization": {"Bearer " + both}})
+	testbed.Check(t, err)
+	defer console.Close()
 
 	// The grant that says so gives no shell itself, and is for another namespace.
 	testbed.Check(t, team.Reload(strings.Replace(unrecorded, "profile: view}", "profile: view, record: true}", 1)))
 	testbed.Receive(t, earlier.Done())
 	team.AwaitAudit(t, auditv1.StageResponseComplete, "must now be recorded")
+	testbed.Check(t, console.SetReadDeadline(time.Now().Add(testbed.Patience)))
+	if _, _, err := console.ReadMessage(); !websocket.IsUnexpectedCloseError(err) {
+		t.Errorf("the open console was not ended: %v", err)
+	}
 	kubectl.Run(team.exec("echo later")...).OK(t)
 	if listed := awaitRecording(t, team.Gatehouse, "alice", "later"); listed.Tenant != admins {
 		t.Errorf("it is listed as %+v", listed)
 	}
 	wantKubernetesStatus(t, team.Get(t, both, logs), http.StatusForbidden, "nodes/proxy runs commands that Gatehouse cannot record")
-	// Like Karmada's, but in a namespace, so that this cluster need not have the resource.
-	const member = "/apis/fleet.example.com/v1/namespaces/fleet/clusters/east/proxy/api/v1/namespaces/a/pods"
-	wantKubernetesStatus(t, team.Do(t, team.upgradeRequest(t, both, "SPDY/3.1", member+"/web/exec")), http.StatusForbidden, "cannot record one that passes through clusters/proxy")
-	team.wantNothingUpstream(t, "/clusters/east")
-	team.Get(t, both, member).Want(t, http.StatusNotFound)
+	const refusal = "Gatehouse cannot record one that passes through "
+	for _, c := range []struct{ protocol, path, refusedAt string }{
+		{"SPDY/3.1", "machines/web/exec", "machines/exec"},
+		{"websocket", "machines/web/attach", "machines/attach"},
+		{"", "machines/web/exec", "machines/exec"},
+		{"websocket", "machines/web/console", "machines/console"},
+		{"SPDY/3.1", "clusters/east/proxy/api/v1/namespaces/a/pods/web/exec", "clusters/proxy"},
+		{"websocket", "clusters/east/proxy/apis/vm.example.com/v1/machines/web/console", "clusters/proxy"},
+		{"", "clusters/east/proxy/api/v1/nodes/one/proxy/run/a/web/main", "clusters/proxy"},
+		{"", "clusters/east/tunnel/api/v1/nodes/one/proxy/run/a/web/main", "clusters/tunnel"},
+		{"", "clusters/east/proxy/api/v1/namespaces/a/pods", ""},
+		{"", "machines/exec/restart", ""},
+		{"websocket", "machines?watch=1", ""},
+	} {
+		t.Run(c.protocol+" "+c.path, func(t *testing.T) {
+			request := func(token string) *http.Request {
+				if c.protocol == "" {
+					return team.Request(t, token, "POST", aggregated+c.path, "")
+				}
+				return team.upgradeRequest(t, token, c.protocol, aggregated+c.path)
+			}
+			served := map[bool]int{true: http.StatusOK, false: http.StatusSwitchingProtocols}[c.protocol == ""]
+			team.Do(t, request(adminOnly)).Want(t, served)
+			if c.refusedAt == "" {
+				team.Do(t, request(both)).Want(t, served)
+				return
+			}
+			before := len(team.upstream(aggregated))
+			wantKubernetesStatus(t, team.Do(t, request(both)), http.StatusForbidden, refusal+c.refusedAt)
+			if len(team.upstream(aggregated)) != before {
+				t.Error("it went upstream")
+			}
+		})
+	}
 
 	team.Get(t, adminOnly, logs).Want(t, http.StatusBadRequest, "address not allowed")
 	team.Kubectl(t, adminOnly).Run(team.exec("true")...).OK(t)
