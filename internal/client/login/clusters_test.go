@@ -155,6 +155,29 @@ func TestAGatehouseThatIsMountedUnderClustersKeepsItsAddress(t *testing.T) {
 	}
 }
 
+func TestOnlyAWorkloadClustersAddressBorrowsTheLogin(t *testing.T) {
+	f := newFake(t)
+	f.grantIn("alpha")
+	f.set(func(faults *faults) { faults.mountedAt = "/clusters/another" })
+	options := f.options(Method{User: "alice", PasswordFile: f.write("password", "secret")})
+	_, err := Login(t.Context(), options, Destination{})
+	check(t, err)
+	options.Method, options.Trust = Method{}, client.Trust{}
+	own, err := Credential(t.Context(), options)
+	check(t, err)
+
+	options.URL = f.URL + "/clusters/alpha"
+	borrowed, err := Credential(t.Context(), options)
+	check(t, err)
+	if borrowed.Status.Token != own.Status.Token {
+		t.Error("the cluster's address got another token")
+	}
+	options = f.options(Method{})
+	options.URL += "/clusters/another"
+	_, err = Credential(t.Context(), options)
+	wantError(t, err, "gatehouse login "+options.URL)
+}
+
 func TestOnlyALoginWithWorkloadClustersGoesOnWithItsSignIn(t *testing.T) {
 	f := newFake(t)
 	resumes := func(method Method, fresh bool) bool {

@@ -12,6 +12,7 @@ import (
 	clientcmdv1 "k8s.io/client-go/tools/clientcmd/api/v1"
 
 	"gatehouse.dev/gatehouse/internal/client"
+	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
 // clusterVariable repeats the cluster's entry in that of its user, for the
@@ -51,11 +52,34 @@ func recordedRoute(address string) (*clientauth.Cluster, error) {
 }
 
 // connect reaches the server as the client will. Cluster is nil if the client does not say how.
+// A workload cluster's address stands for its Gatehouse, unless somebody signed in to that very address.
 func connect(ctx context.Context, options Options, cluster *clientauth.Cluster) (*client.Server, error) {
 	address, err := client.ParseURL(options.URL)
 	if err != nil {
 		return nil, err
 	}
+	gatehouse, name := protocol.SplitClusterURL(address)
+	sessions, _ := sessionFiles(address) // opening the slot reports a broken cache
+	if name != "" && len(sessions) == 0 {
+		server, err := connectTo(ctx, gatehouse, options.Trust, cluster)
+		if err == nil && servesCluster(ctx, server, name) {
+			return server, nil
+		}
+	}
+	return connectTo(ctx, address, options.Trust, cluster)
+}
+
+// servesCluster tells a workload cluster from another Gatehouse which a gateway has put under such a path.
+func servesCluster(ctx context.Context, gatehouse *client.Server, name string) bool {
+	ctx, cancel := context.WithTimeout(ctx, recheckTimeout)
+	defer cancel()
+	there := *gatehouse
+	there.URL = protocol.ClusterURL(gatehouse.URL, name)
+	offer, err := there.WellKnown(ctx)
+	return err == nil && offer.Cluster == name
+}
+
+func connectTo(ctx context.Context, address string, trust client.Trust, cluster *clientauth.Cluster) (_ *client.Server, err error) {
 	if cluster == nil {
 		cluster, err = recordedRoute(address)
 		if err != nil {
@@ -68,7 +92,7 @@ func connect(ctx context.Context, options Options, cluster *clientauth.Cluster) 
 	if cluster.InsecureSkipTLSVerify {
 		return nil, errors.New("kubectl would send the credential without verifying the server; remove insecure-skip-tls-verify, and run gatehouse login with --ca-file or --ca-pin")
 	}
-	roots, err := options.Trust.Roots(ctx, address, cluster.CertificateAuthorityData)
+	roots, err := trust.Roots(ctx, address, cluster.CertificateAuthorityData)
 	if err != nil {
 		return nil, err
 	}
