@@ -92,6 +92,11 @@ func (o *clusterAddOptions) run(cmd *cobra.Command, name string) error {
 	if err := applyAndReport(cmd, out, admin, survey, false); err != nil {
 		return err
 	}
+	if survey.Identity().ServiceAccount == "" {
+		if err := admin.RetireAccount(ctx, survey.Identity()); err != nil {
+			return admin.Explain(err)
+		}
+	}
 	// The document comes last, so that `serve` never offers a cluster that is half set up.
 	edit, err := clusterdoc.Write(ctx, *o.path, name, clusterdoc.Add)
 	if err != nil {

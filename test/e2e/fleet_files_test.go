@@ -129,6 +129,20 @@ func followTheFleetManual(t *testing.T, alpha *testbed.Bed) {
 	}
 	wantPrinted(t, n.run("gatehouse manifests --cluster alpha").OK(t), "kind: ServiceAccount\n +name: "+n.name)
 
+	// Going back to a certificate leaves nothing of the service account.
+	add := "cp cluster-alpha.kubeconfig earlier; gatehouse cluster add alpha --kubeconfig " + alpha.Cluster.AdminKubeconfig
+	n.run(add + " --credential cert").OK(t)
+	testbed.Check(t, alpha.Cluster.SyncRBAC())
+	n.run("kubectl --kubeconfig earlier --as gatehouse:tenant:shop get --raw /version").Fails(t)
+	if left := alpha.Cluster.Kubectl.Run("-n", "gatehouse-system", "get", "serviceaccounts,secrets", "-o", "name").OK(t); strings.Contains(left, n.name+"\n") || strings.Contains(left, n.name+"-token") {
+		t.Errorf("these are left:\n%s", left)
+	}
+	testbed.Eventually(t, func() error { return n.run("kubectl get configmap made").Err() })
+	n.run(add + " --credential serviceaccount").OK(t)
+	testbed.Check(t, alpha.Cluster.SyncRBAC())
+	n.run("kubectl --kubeconfig earlier --as gatehouse:tenant:shop get --raw /version").Fails(t, "cannot impersonate")
+	n.run("kubectl --kubeconfig cluster-alpha.kubeconfig --as gatehouse:tenant:shop get --raw /version").OK(t)
+
 	save(first + strings.Replace(tenant, "[shop]", "[shop, shop-ci]", 1) + added)
 	wantPrinted(t, n.run(`gatehouse apply --kubeconfig "$ADMIN" 2>&1`).OK(t), `as they were \(alpha\)`)
 	wantPrinted(t, n.run("gatehouse cluster list -o json").OK(t), `"health": "stale-rbac"`)

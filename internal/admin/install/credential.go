@@ -158,20 +158,28 @@ func issueToken(ctx context.Context, admin *kube.Client, account string, patienc
 	return &clientcmdapi.AuthInfo{Token: string(secret.Data[corev1.ServiceAccountTokenKey])}, nil
 }
 
-// retireTokens deletes the account's token Secrets that were made here, but
-// for those to keep.
-func retireTokens(ctx context.Context, admin *kube.Client, account string, keep ...string) error {
+// listTokens returns the account's token Secrets that were made here.
+func listTokens(ctx context.Context, admin *kube.Client, account string) ([]corev1.Secret, error) {
 	namespace, name, _ := strings.Cut(account, "/")
-	collection := "/api/v1/namespaces/" + namespace + "/secrets"
-	secrets, err := kube.Get[corev1.SecretList](ctx, admin, collection, url.Values{"labelSelector": {credentialLabel}})
+	secrets, err := kube.Get[corev1.SecretList](ctx, admin, "/api/v1/namespaces/"+namespace+"/secrets", url.Values{"labelSelector": {credentialLabel}})
 	if err != nil {
-		return fmt.Errorf("list earlier tokens: %w", err)
+		return nil, fmt.Errorf("list earlier tokens: %w", err)
 	}
-	for _, secret := range secrets.Items {
-		if secret.Annotations[corev1.ServiceAccountNameKey] != name || slices.Contains(keep, string(secret.Data[corev1.ServiceAccountTokenKey])) {
+	return slices.DeleteFunc(secrets.Items, func(s corev1.Secret) bool { return s.Annotations[corev1.ServiceAccountNameKey] != name }), nil
+}
+
+// retireTokens deletes those Secrets, but for the tokens to keep.
+func retireTokens(ctx context.Context, admin *kube.Client, account string, keep ...string) error {
+	secrets, err := listTokens(ctx, admin, account)
+	if err != nil {
+		return err
+	}
+	for _, secret := range secrets {
+		if slices.Contains(keep, string(secret.Data[corev1.ServiceAccountTokenKey])) {
 			continue
 		}
-		if err := kube.Delete(ctx, admin, collection+"/"+secret.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		err := kube.Delete(ctx, admin, "/api/v1/namespaces/"+secret.Namespace+"/secrets/"+secret.Name, metav1.DeleteOptions{})
+		if err != nil && !apierrors.IsNotFound(err) {
 			return fmt.Errorf("delete the earlier token %s: %w", secret.Name, err)
 		}
 	}

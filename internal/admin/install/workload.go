@@ -167,14 +167,20 @@ func TokenClaims(connection *rest.Config) (claims jwt.Claims) {
 	return claims
 }
 
-// RetireAccount deletes the ServiceAccount in names, with its tokens, if it is the one that `cluster add` makes.
+// RetireAccount deletes the ServiceAccount that `cluster add` makes, with its
+// tokens, which would work again if it were ever bound again. Unless names has
+// that account, only such a token shows that it is not somebody else's.
 func (a *Administrator) RetireAccount(ctx context.Context, names config.RBAC) error {
 	account := WorkloadIdentity(names, true).ServiceAccount
-	if names.ServiceAccount != account {
+	tokens, err := listTokens(ctx, a.client, account)
+	if err != nil {
+		return err
+	}
+	if names.ServiceAccount != account && len(tokens) == 0 {
 		return nil
 	}
 	namespace, name, _ := strings.Cut(account, "/")
-	err := kube.Delete(ctx, a.client, "/api/v1/namespaces/"+namespace+"/serviceaccounts/"+name, metav1.DeleteOptions{})
+	err = kube.Delete(ctx, a.client, "/api/v1/namespaces/"+namespace+"/serviceaccounts/"+name, metav1.DeleteOptions{})
 	if apierrors.IsNotFound(err) {
 		err = nil
 	}
