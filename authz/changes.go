@@ -48,7 +48,8 @@ func (p *Policy) ChangesSince(before *Policy) Changes {
 func (p *Policy) sameForEveryone(other *Policy) bool {
 	sameWatcher := p.watcherRole == other.watcherRole && p.sameRole(other, p.watcherRole)
 	sameState := slices.Equal(p.stateNamespaces, other.stateNamespaces)
-	return sameWatcher && sameState && p.upstreamUser == other.upstreamUser && p.knowsRoles() == other.knowsRoles()
+	equallyStale := p.staleResources == other.staleResources && p.staleNamespaces == other.staleNamespaces
+	return sameWatcher && sameState && equallyStale && p.upstreamUser == other.upstreamUser && p.knowsRoles() == other.knowsRoles()
 }
 
 func (p *Policy) sameRole(other *Policy, name string) bool {

@@ -28,7 +28,7 @@ func (p *Policy) In(cluster string) *Policy {
 		return p
 	}
 	if p.fleet != nil && p.fleet.clusters[cluster] != nil {
-		return p.fleet.clusters[cluster]
+		return p.fleet.clusters[cluster].WithStaleResources(p.staleResources)
 	}
 	return &Policy{definitions: *p.forWorkloads(), cluster: cluster}
 }

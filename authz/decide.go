@@ -17,7 +17,7 @@ const (
 	// Allow admits the request, subject to the decision's slices or options.
 	Allow
 	// Unknown means that a ClusterRole's rules or the resource's scope would
-	// settle it, and the policy has not been told them.
+	// settle it, and the policy has not been told them, or that it is stale.
 	Unknown
 )
 
@@ -38,6 +38,9 @@ type Decision struct {
 	// Record says that the request may open a shell, and that the caller's
 	// shells must be recorded.
 	Record bool
+	// Stale says that the verdict is Unknown because one of the caller's grants
+	// may have been changed or removed unseen.
+	Stale bool
 
 	// miss is behind Reason, if no rule gave the request.
 	miss *miss
@@ -69,6 +72,9 @@ func (p *Policy) DecideWithout(id *authn.Identity, req Request, now time.Time, s
 	held := p.Memberships(id, now)
 	if len(held) == 0 {
 		held = p.offeredDiscovery(id, &req, now)
+	}
+	if p.holdsStale(held) {
+		return Decision{Verdict: Unknown, Reason: staleReason, Stale: true}
 	}
 	held = slices.DeleteFunc(held, func(m Membership) bool {
 		skipped := skip != nil && skip(m.Grant)

@@ -50,6 +50,8 @@ type Policy struct {
 	// that exist, and is nil until WithRoles has said which do.
 	roleNames set
 	roles     map[string]clusterRole
+	// These say what may have changed in the cluster unseen.
+	staleResources, staleNamespaces bool
 }
 
 // Tenants returns the tenants' names, in order.

@@ -43,6 +43,9 @@ func inTenants(names []string) func(*authz.Grant) bool {
 // that it refuses are left out.
 func (dr *decider) decide(ctx context.Context, req *authz.Request, now time.Time) (decision, error) {
 	d := dr.policy.Decide(dr.caller, *req, now)
+	if d.Stale {
+		return decision{}, wire.Refuse(http.StatusServiceUnavailable, "%s", d.Reason).Retryable()
+	}
 	uses := passthroughUses(&d, req)
 	if len(uses) == 0 {
 		return decision{Decision: d}, nil

@@ -121,6 +121,8 @@ func (p *publisher) join(settings Settings) *snapshot {
 	if perMinute := settings.AuthFailuresPerMinute; perMinute != previous.AuthFailuresPerMinute {
 		next.failures = ration.NewLimiter(time.Minute/time.Duration(max(perMinute, 1)), perMinute)
 	}
+	// Read first, so that stale Namespaces never pass for the ones that follow them.
+	stale := p.cluster.NamespacesStale()
 	roles, namespaces := p.cluster.Roles(), p.cluster.Namespaces()
 	lacksNamespaces := settings.Policy.NeedsNamespaces() && namespaces == nil
 	if lacksNamespaces {
@@ -128,7 +130,8 @@ func (p *publisher) join(settings Settings) *snapshot {
 	}
 	// After a reload, tenants keep their listed namespaces while the others are read.
 	if roles != nil && (!lacksNamespaces || previous.complete) {
-		next.Policy = settings.Policy.WithNamespaces(namespaces).WithRoles(roles).WithApprovals(p.approvals)
+		next.Policy = settings.Policy.WithNamespaces(namespaces).WithStaleNamespaces(stale)
+		next.Policy = next.Policy.WithRoles(roles).WithApprovals(p.approvals)
 		next.complete = true
 	}
 	return next

@@ -118,6 +118,13 @@ groups:
         annotations:
           summary: "New revocations do not reach {{ $labels.instance }}."
 
+      - alert: GatehouseResourcesUnreadable
+        expr: gatehouse_resources_readable == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the cluster's resources, and refuses the members of their tenants."
+
       - alert: GatehouseAuditStalled
         expr: min_over_time(gatehouse_audit_backlog_bytes[2m]) > 0 and resets(gatehouse_audit_backlog_bytes[2m]) == 0
         for: 3m

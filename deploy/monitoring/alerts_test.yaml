@@ -172,11 +172,13 @@ tests:
     interval: 1m
     input_series:
       - {series: 'gatehouse_state_readable{instance="a"}', values: 1x69 0x70}
+      - {series: 'gatehouse_resources_readable{instance="a"}', values: 1x69 0x70}
       - {series: 'gatehouse_config_last_reload_successful{instance="a"}', values: 1x69 0x70}
       - {series: 'gatehouse_config_restart_required{instance="a"}', values: 0x69 1x70}
       - {series: 'gatehouse_rbac_drift{instance="a"}', values: 0x69 1x70}
     alert_rule_test:
       - {eval_time: 71m, alertname: GatehouseStateUnreadable}
+      - {eval_time: 71m, alertname: GatehouseResourcesUnreadable}
       - {eval_time: 71m, alertname: GatehouseReloadFailed}
       - {eval_time: 71m, alertname: GatehouseRestartRequired}
       - {eval_time: 71m, alertname: GatehouseRBACDrift}
@@ -185,6 +187,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: a}
             exp_annotations: {summary: "New revocations do not reach a."}
+      - eval_time: 135m
+        alertname: GatehouseResourcesUnreadable
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a cannot read the cluster's resources, and refuses the members of their tenants."}
       - eval_time: 135m
         alertname: GatehouseReloadFailed
         exp_alerts:

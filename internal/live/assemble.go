@@ -143,6 +143,9 @@ func (a *Assembler) documents(result *Assembly) (docs authz.Resources) {
 
 var errDeleting = errors.New("it is being deleted")
 
+// ErrUnconfirmed is the problem of a made Tenant that has UnconfirmedAnnotation.
+var ErrUnconfirmed = errors.New("the controller cannot tell whether its object still exists; the status of its set, or the controller's log, says why")
+
 // decodedSet is a set, with the documents for its values.
 type decodedSet struct {
 	v1.TenantSet
@@ -239,6 +242,9 @@ func (r *Resource) madeTenant(set *v1.TenantSet) *authz.Tenant {
 		if i := slices.IndexFunc(made.Tenants, func(t authz.Tenant) bool { return t.Metadata.Name == r.Name }); i >= 0 {
 			tenant = &made.Tenants[i]
 		}
+	}
+	if r.meaning.unconfirmed {
+		tenant.Origin.Err = cmp.Or(tenant.Origin.Err, ErrUnconfirmed)
 	}
 	r.markMade(&tenant.Origin)
 	return tenant

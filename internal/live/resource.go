@@ -24,6 +24,8 @@ const (
 	SourceAnnotation = "gatehouse.dev/made-for"
 	// EndingAnnotation says that the object is being deleted.
 	EndingAnnotation = "gatehouse.dev/ending"
+	// UnconfirmedAnnotation, on a Tenant, says that the object may be gone unseen.
+	UnconfirmedAnnotation = "gatehouse.dev/unconfirmed"
 )
 
 // Resource is one version of a resource.
@@ -45,10 +47,10 @@ type Resource struct {
 type meaning struct {
 	uid, text string
 	// A made Tenant has these in place of a text.
-	name   string
-	source tenantset.Source
-	ending bool
-	set    *v1.TenantSet
+	name                string
+	source              tenantset.Source
+	ending, unconfirmed bool
+	set                 *v1.TenantSet
 }
 
 func newResource(o *Object) *Resource {
@@ -64,6 +66,7 @@ func newResource(o *Object) *Resource {
 	if source := annotations[SourceAnnotation]; source != "" && (r.Kind == "Tenant" || r.Kind == workload.Kind) {
 		r.MadeBy = o.GetLabels()[SetLabel]
 		r.meaning.name, r.meaning.source, r.meaning.ending = r.Name, tenantset.ParseSource(source), annotations[EndingAnnotation] != ""
+		r.meaning.unconfirmed = annotations[UnconfirmedAnnotation] != ""
 	}
 	if r.MadeBy == "" {
 		r.meaning.text = documentText(o)

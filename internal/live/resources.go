@@ -51,39 +51,64 @@ func Read(ctx context.Context, client *kube.Client) (objects []*Object, err erro
 	return objects, nil
 }
 
-// Follow calls changed once every kind has been read, and after each change,
-// until ctx ends. While some kind cannot be read it calls changed with an error
-// as well, and with the resources as they were last read, if they ever were.
-// The calls come one at a time, and an unchanged resource keeps its address.
-func Follow(ctx context.Context, client *kube.Client, changed func(objects []*Object, read bool, err error)) {
+// Reading is what Follow knows of the resources.
+type Reading struct {
+	// Objects are as they were last read. An unchanged one keeps its address.
+	Objects []*Object
+	// Whole says that every kind has been read at some time.
+	Whole bool
+	// Err is set while some kind cannot be read, and Stale once that has lasted for kube.StaleAfter.
+	Err   error
+	Stale bool
+}
+
+// followedKind is what Follow knows of one kind.
+type followedKind struct {
+	// objects is nil until they have been read.
+	objects map[string]*Object
+	err     error
+	stale   bool
+}
+
+// Follow calls changed after each list, change and failure, until ctx ends. The
+// calls come one at a time.
+func Follow(ctx context.Context, client *kube.Client, changed func(Reading)) {
 	var mu sync.Mutex
-	byKind, failures := map[string]map[string]*Object{}, map[string]error{}
+	kinds := make([]followedKind, len(Kinds()))
 	slim := func(item *kube.Untyped) (*Object, error) {
 		item.SetManagedFields(nil)
 		return &item.Unstructured, nil
 	}
 	var followers sync.WaitGroup
-	for _, kind := range Kinds() {
+	for i, kind := range Kinds() {
 		followers.Go(func() {
+			var outage kube.Outage
 			kube.Follow(ctx, collection(client, kind), slim, func(found map[string]*Object, err error) {
 				mu.Lock()
 				defer mu.Unlock()
+				known := &kinds[i]
+				known.stale = outage.Stale(err)
 				if err == nil {
-					byKind[kind], failures[kind] = found, nil
+					known.objects, known.err = found, nil
 				} else {
-					failures[kind] = unreadable(kind, err)
+					known.err = unreadable(kind, err)
 				}
-				var objects []*Object
-				var failed []error
-				for _, kind := range Kinds() {
-					objects = slices.AppendSeq(objects, maps.Values(byKind[kind]))
-					failed = append(failed, failures[kind])
-				}
-				changed(objects, len(byKind) == len(Kinds()), errors.Join(failed...))
+				changed(readingOf(kinds))
 			})
 		})
 	}
 	followers.Wait()
+}
+
+func readingOf(kinds []followedKind) Reading {
+	reading := Reading{Whole: true}
+	for _, kind := range kinds {
+		reading.Objects = slices.AppendSeq(reading.Objects, maps.Values(kind.objects))
+		reading.Whole = reading.Whole && kind.objects != nil
+		reading.Err = errors.Join(reading.Err, kind.err)
+		reading.Stale = reading.Stale || kind.stale
+	}
+	return reading
 }
 
 // Current reads the cluster once, for a command. Its policy also has the

@@ -21,7 +21,7 @@ func (s *server) openDesk() {
 			if policy != nil {
 				policy = policy.Everywhere()
 			}
-			return policy, &s.current.Load().spec
+			return s.policies.withStaleness(policy), &s.current.Load().spec
 		},
 	})
 	s.endpoints.ServeAccess(s.desk)

@@ -16,6 +16,7 @@ type metrics struct {
 	restartRequired    prometheus.Gauge
 	drift              prometheus.Gauge
 	rejected           prometheus.Gauge
+	resourcesReadable  prometheus.Gauge
 	refusedConnections prometheus.Counter
 }
 
@@ -44,6 +45,9 @@ func newMetrics(version string) *metrics {
 		rejected: with.NewGauge(prometheus.GaugeOpts{
 			Name: "gatehouse_resources_rejected", Help: "Resources in the cluster that are not in force as written.",
 		}),
+		resourcesReadable: with.NewGauge(prometheus.GaugeOpts{
+			Name: "gatehouse_resources_readable", Help: "0 while changes to the cluster's Tenants and other resources cannot be read.",
+		}),
 		refusedConnections: with.NewCounter(prometheus.CounterOpts{
 			Name: "gatehouse_connections_refused_total", Help: "Connections closed because limits.connections were open.",
 		}),
@@ -51,6 +55,7 @@ func newMetrics(version string) *metrics {
 	m.reloads.WithLabelValues("success")
 	m.reloads.WithLabelValues("failure")
 	m.lastReload.Set(1)
+	m.resourcesReadable.Set(1)
 	return m
 }
 

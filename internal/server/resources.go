@@ -2,23 +2,14 @@ package server
 
 import (
 	"context"
-	"errors"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/live"
 	"gatehouse.dev/gatehouse/proxy"
 )
-
-// refusalPatience is how long the resources as last read stand while the
-// apiserver refuses to show them, as every apiserver does while it starts.
-const refusalPatience = time.Minute
 
 // policySource joins the files in force with the cluster's resources. Its
 // mutex also puts the changes of the policy in one order.
@@ -32,6 +23,8 @@ type policySource struct {
 	read      bool
 	// inForce is nil until a policy can admit somebody.
 	inForce atomic.Pointer[authz.Policy]
+	// stale says that the resources in it may have changed unseen.
+	stale atomic.Bool
 	// wanted has a value when the assembler has come or gone.
 	wanted chan struct{}
 }
@@ -48,6 +41,14 @@ func (p *policySource) resources() []*live.Object {
 		return nil
 	}
 	return p.objects
+}
+
+// withStaleness takes a policy or nil. The audit log goes by the one without, since an outage changes no tenant.
+func (p *policySource) withStaleness(policy *authz.Policy) *authz.Policy {
+	if policy == nil {
+		return nil
+	}
+	return policy.WithStaleResources(p.stale.Load())
 }
 
 // choosePolicy returns the policy that the files and the resources make, or nil.
@@ -98,48 +99,38 @@ func (s *server) followResources(ctx context.Context) {
 func (s *server) startFollowing(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var follower sync.WaitGroup
-	var refusedSince time.Time
 	reported := false
 	follower.Go(func() {
-		live.Follow(ctx, s.backend.client, func(objects []*live.Object, read bool, err error) {
-			if err != nil && !reported {
-				s.Logger.Warn("cannot follow the cluster's resources; trying again", "error", err)
+		live.Follow(ctx, s.backend.client, func(reading live.Reading) {
+			if reading.Err != nil && !reported {
+				s.Logger.Warn("cannot follow the cluster's resources; trying again", "error", reading.Err)
 			}
-			reported = err != nil
-			if !isRefusal(err) {
-				refusedSince = time.Time{}
-			} else if refusedSince.IsZero() {
-				refusedSince = time.Now()
-			}
-			// Requests would still be served, while the removal of a member went unseen.
-			if !refusedSince.IsZero() && time.Since(refusedSince) > refusalPatience {
-				objects = slices.DeleteFunc(objects, func(o *live.Object) bool { return o.GetKind() == "Tenant" || o.GetKind() == "TenantSet" })
-			}
-			s.takeResources(objects, read)
+			reported = reading.Err != nil
+			s.takeResources(reading)
 		})
 	})
 	return func() {
 		cancel()
 		follower.Wait()
-		s.takeResources(nil, false)
+		s.takeResources(live.Reading{})
 	}
 }
 
-func isRefusal(err error) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && (apierrors.IsForbidden(status) || apierrors.IsNotFound(status))
-}
-
-func (s *server) takeResources(objects []*live.Object, read bool) {
+func (s *server) takeResources(reading live.Reading) {
 	p := &s.policies
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.objects, p.read = objects, read
-	if !read {
+	p.objects, p.read = reading.Objects, reading.Whole
+	setFlag(s.metrics.resourcesReadable, reading.Err == nil)
+	wasStale := p.stale.Swap(reading.Stale)
+	if !reading.Whole {
 		return
 	}
+	if reading.Stale && !wasStale {
+		s.Logger.Error("the cluster's resources are stale; the members of their tenants get 503 until they can be read", "error", reading.Err)
+	}
 	chosen := s.choosePolicy()
-	if chosen.policy == p.inForce.Load() && maps.Equal(chosen.clusters, p.clusters) {
+	if chosen.policy == p.inForce.Load() && maps.Equal(chosen.clusters, p.clusters) && reading.Stale == wasStale {
 		// The next start must not take an edit that changed nothing for one that it missed.
 		s.policyLog.record(chosen.policy, chosen.policy, p.resources(), "cluster")
 		return
@@ -162,7 +153,7 @@ func (s *server) serveBy(next inForce, origin string, change func(*proxy.Setting
 	clusters := s.workloads.configure(s.current.Load().spec.WorkloadClusters, next.clusters)
 	s.configure(func(settings *proxy.Settings) {
 		change(settings)
-		settings.Policy, settings.Clusters = next.policy, clusters
+		settings.Policy, settings.Clusters = p.withStaleness(next.policy), clusters
 	})
 	s.desk.Recheck()
 }

@@ -139,14 +139,18 @@ func (s *liveSite) team(t *testing.T, name, spec string) string {
 
 func (s *liveSite) awaitCode(t *testing.T, token, path string, code int) {
 	t.Helper()
-	for _, g := range []*testbed.Gatehouse{s.g, s.other} {
-		testbed.Eventually(t, func() error {
-			if got := g.Get(t, token, path); got.Code != code {
-				return fmt.Errorf("%s: got %d, want %d: %s", path, got.Code, code, got.Body)
-			}
-			return nil
-		})
-	}
+	awaitCodeAt(t, s.g, token, path, code)
+	awaitCodeAt(t, s.other, token, path, code)
+}
+
+func awaitCodeAt(t *testing.T, g *testbed.Gatehouse, token, path string, code int) {
+	t.Helper()
+	testbed.Eventually(t, func() error {
+		if got := g.Get(t, token, path); got.Code != code {
+			return fmt.Errorf("%s: got %d, want %d: %s", path, got.Code, code, got.Body)
+		}
+		return nil
+	})
 }
 
 func configMapsOf(namespace string) string { return "/api/v1/namespaces/" + namespace + "/configmaps" }

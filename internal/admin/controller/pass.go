@@ -14,6 +14,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/admin/controller/fleet"
 	"gatehouse.dev/gatehouse/internal/admin/install"
+	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/live"
 	"gatehouse.dev/gatehouse/internal/recent"
@@ -43,6 +44,8 @@ type term struct {
 	pendingSince recent.Map[string, time.Time]
 	deletedAt    map[string]time.Time
 	made         recent.Map[madeKey, madeResources]
+	// outages has, by set, for how long its objects have been unreadable.
+	outages recent.Map[string, *kube.Outage]
 
 	// plan is for policy, which is assembled with the cluster's namespaces.
 	assembled, policy *authz.Policy
@@ -102,6 +105,8 @@ func (t *term) pass(ctx context.Context) error {
 	cfg := t.current.Load()
 	assembly, err := t.assemble(ctx, cfg)
 	if err != nil {
+		// When the whole apiserver comes back, the sets' objects may follow a moment later.
+		t.outages.Turn()
 		// The files' own part installs the definitions, which may be what is missing.
 		_, filesErr := t.apply(ctx, cfg.plan.Creating(nil))
 		if filesErr != nil {

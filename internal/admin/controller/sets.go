@@ -43,6 +43,8 @@ type setOutcome struct {
 	problems          []error
 	// unfinished says that some of its resources wait for the next pass.
 	unfinished bool
+	// stale says that its objects have been unreadable for kube.StaleAfter.
+	stale bool
 }
 
 type madeKey struct {
@@ -63,8 +65,10 @@ type madeResources struct {
 // makeResources writes the Tenants and WorkloadClusters for each object that a set
 // reads, and deletes those that no set makes. Those of a set that is broken, or
 // whose objects cannot be read, stay: a new Tenant would not inherit their namespaces.
+// If the objects stay unreadable, the Tenants are marked, and so are out of force.
 func (t *term) makeResources(ctx context.Context, cfg *configuration, assembly *live.Assembly) (sets map[string]*setOutcome, wrote bool) {
 	defer t.made.Turn()
+	defer t.outages.Turn()
 	sets = map[string]*setOutcome{}
 	existing, spared := map[resourceName]*live.Resource{}, map[string]bool{}
 	for _, o := range assembly.Outcomes {
@@ -115,8 +119,15 @@ func (t *term) makeResources(ctx context.Context, cfg *configuration, assembly *
 		return r.MadeBy != "" && r.Object.GetLabels()[authz.InstanceLabel] == cfg.plan.Instance()
 	}
 	for _, r := range unwanted {
-		if !spared[r.MadeBy] && isOwn(r) && r.Object.GetDeletionTimestamp() == nil {
+		if !isOwn(r) || r.Object.GetDeletionTimestamp() != nil {
+			continue
+		}
+		set := sets[r.MadeBy]
+		switch {
+		case !spared[r.MadeBy]:
 			write(r.Object, func() error { return t.deleteResource(ctx, r) })
+		case set != nil && set.stale && r.Kind == "Tenant" && annotation(r.Object, live.UnconfirmedAnnotation) == "":
+			write(r.Object, func() error { return t.markUnconfirmed(ctx, r) })
 		}
 	}
 	var taken []*object
@@ -145,6 +156,8 @@ func annotation(o *object, key string) string {
 // fillSet returns a set's resources, oldest object first, and whether it could read the objects.
 func (t *term) fillSet(ctx context.Context, cfg *configuration, set *v1.TenantSet, outcome *setOutcome) (wanted []*object, read bool) {
 	objects, err := t.readObjects(ctx, cfg, &set.Spec.ForEach)
+	outage := t.outages.Get(set.Metadata.Name, func() *kube.Outage { return &kube.Outage{} })
+	outcome.stale = outage.Stale(err)
 	if err != nil {
 		outcome.problems = append(outcome.problems, err)
 		return nil, false
@@ -280,6 +293,21 @@ func (t *term) putResource(ctx context.Context, wanted *object, existing *live.R
 	}
 	t.cache.Wrote(resourcesOf(kind), manifest.DescribeName(kind, "", name), stored)
 	t.noteWrite(action, manifest.DescribeName(kind, "", name))
+	return nil
+}
+
+// markUnconfirmed also takes off the digest, so that the resource is written
+// again, without the mark, once its object is seen.
+func (t *term) markUnconfirmed(ctx context.Context, r *live.Resource) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
+	patch := kube.MetadataPatch{UID: r.Object.GetUID(), Annotations: map[string]*string{live.UnconfirmedAnnotation: new("true"), madeDigest: nil}}
+	stored, err := kube.PatchMetadata[object](ctx, t.client, live.Path(r.Kind)+"/"+r.Name, patch)
+	if err != nil {
+		return fmt.Errorf("mark the %s %s as unconfirmed: %w", r.Kind, r.Name, err)
+	}
+	t.cache.Wrote(resourcesOf(r.Kind), manifest.DescribeName(r.Kind, "", r.Name), stored)
+	t.noteWrite(install.Updated, manifest.DescribeName(r.Kind, "", r.Name))
 	return nil
 }
 

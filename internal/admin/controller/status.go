@@ -19,11 +19,12 @@ import (
 
 // The reasons of the condition Ready.
 const (
-	reasonReady     = "Ready"
-	reasonSuspended = "Suspended"
-	reasonInvalid   = "Invalid"
-	reasonNameTaken = "NameTaken"
-	reasonFailed    = "InstallFailed"
+	reasonReady       = "Ready"
+	reasonSuspended   = "Suspended"
+	reasonInvalid     = "Invalid"
+	reasonNameTaken   = "NameTaken"
+	reasonFailed      = "InstallFailed"
+	reasonUnconfirmed = "Unconfirmed"
 )
 
 const shownNamespaces, longestMessage = 100, 2000
@@ -136,6 +137,8 @@ func statusOf(o live.Outcome, set *setOutcome, r *result) (status v1.Status, kno
 		return status, false
 	case o.Kind == "TenantSet" && o.Problem == nil && set != nil && set.unfinished && len(set.problems) == 0:
 		return status, false
+	case errors.Is(o.Problem, live.ErrUnconfirmed):
+		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, reasonUnconfirmed, message(o.Problem)
 	case o.Problem != nil && !nameTaken:
 		ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, reasonInvalid, message(o.Problem)
 	case len(failures) > 0:

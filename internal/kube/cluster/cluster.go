@@ -21,7 +21,9 @@ type Cluster struct {
 
 	roles      atomic.Pointer[Roles]
 	namespaces atomic.Pointer[Namespaces]
-	failing    atomic.Bool
+	// namespacesStale says that they have not been read for kube.StaleAfter.
+	namespacesStale atomic.Bool
+	failing         atomic.Bool
 	// named is set for an untrusted cluster.
 	named *namedRoles
 }

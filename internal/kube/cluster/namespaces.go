@@ -57,20 +57,30 @@ func (c *Cluster) Namespaces() Namespaces {
 	return nil
 }
 
-// FollowNamespaces calls changed when Namespaces may have a new answer, until ctx ends.
+// NamespacesStale reports whether they have been unreadable for kube.StaleAfter.
+func (c *Cluster) NamespacesStale() bool { return c.namespacesStale.Load() }
+
+// FollowNamespaces calls changed when Namespaces or NamespacesStale may have a new answer, until ctx ends.
 func (c *Cluster) FollowNamespaces(ctx context.Context, logger *slog.Logger, changed func()) {
 	summarize := func(namespace *corev1.Namespace) (*metav1.ObjectMeta, error) { return Summarize(namespace), nil }
 	reported := ""
+	var outage kube.Outage
 	kube.Follow(ctx, namespaces(c.Client), summarize, func(found Namespaces, err error) {
+		stale := outage.Stale(err)
 		if err == nil {
 			reported = ""
 			c.namespaces.Store(&found)
+			c.namespacesStale.Store(false)
 			changed()
 			return
 		}
 		if err.Error() != reported {
 			reported = err.Error()
 			logger.Warn("cannot follow the cluster's Namespaces; trying again, and if that is forbidden, run `gatehouse apply`", "error", err)
+		}
+		if stale && c.namespacesStale.CompareAndSwap(false, true) {
+			logger.Error("the cluster's Namespaces are stale; callers with selected or self-service namespaces get 503 until they can be read", "error", err)
+			changed()
 		}
 		// The listed namespaces need not wait for an administrator.
 		if apierrors.IsForbidden(err) && c.namespaces.CompareAndSwap(nil, &Namespaces{}) {

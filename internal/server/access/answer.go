@@ -56,6 +56,9 @@ func (d *Desk) approvable(ctx context.Context, caller Caller, c approvals.Case) 
 	if len(offers) == 0 {
 		return nil, refusal.New(http.StatusConflict, "request %s cannot be approved, since %s", c.ID, noteIneligible)
 	}
+	if slices.ContainsFunc(offers, func(o authz.Offer) bool { return policy.IsStale(o.Grant) }) {
+		return nil, refusal.New(http.StatusServiceUnavailable, "Gatehouse cannot read the cluster's resources, and so cannot tell who may approve request %s; try again", c.ID)
+	}
 	// A requester's groups may have changed since it asked, so its own word counts only under today's.
 	current := policy.OffersTo(caller.Identity, time.Now())
 	offers = slices.DeleteFunc(offers, func(o authz.Offer) bool {

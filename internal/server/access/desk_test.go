@@ -59,6 +59,7 @@ func newReplica(t *testing.T, store state.Store, members ...authz.Member) *repli
 
 func (r *replica) setMembers(members ...authz.Member) {
 	tenant := authz.Tenant{Metadata: authz.Metadata{Name: "prod"}, Spec: authz.TenantSpec{Namespaces: []string{"prod"}, Members: members}}
+	tenant.Origin.UID = "a resource's"
 	r.mu.Lock()
 	r.policy = authtest.Must(authz.Compile(authz.Documents{Tenants: []authz.Tenant{tenant}}))
 	r.mu.Unlock()
@@ -103,6 +104,20 @@ func TestAnApproverOpensOnlyItsOwnMembersWithinTheirTerms(t *testing.T) {
 	authtest.Must(r.Approve(t.Context(), corp("dora", "dba-leads"), action))
 	if !r.admits(corp("alice", "dba")) || r.admits(corp("alice", "oncall")) {
 		t.Error("the approval must open the member of its approver, and no other")
+	}
+}
+
+func TestNobodyApprovesByAStaleTenantAndNoApprovalEnds(t *testing.T) {
+	r, alice := newReplica(t, newStore(t), onRequest("oncall", "leads", time.Hour)), corp("alice", "oncall")
+	r.approved(alice)
+	waiting := authtest.Must(r.ask(corp("bob", "oncall"), time.Hour))
+	r.policy = r.policy.WithStaleResources(true)
+	r.Recheck()
+	_, err := r.Approve(t.Context(), corp("lena", "leads"), waiting)
+	wantError(t, err, "cannot tell who may approve")
+	r.policy = r.policy.WithStaleResources(false)
+	if !r.admits(alice) {
+		t.Error("the outage has ended an approval")
 	}
 }
 
