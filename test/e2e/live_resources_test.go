@@ -44,6 +44,32 @@ func (s *liveSite) testBrokenTenant(t *testing.T) {
 	s.apply(t, "Tenant", "whole", `limits: {burst: null}, `+fmt.Sprintf(member, ""), "Invalid")
 }
 
+func (s *liveSite) testEmptyExpires(t *testing.T) {
+	const spec = `namespaces: [TEAM], members: [{source: corp, group: TEAM, profile: edit, expires: %s}]`
+	s.apply(t, "Tenant", "applied", fmt.Sprintf(spec, ""), "Invalid")
+	for _, patch := range []string{
+		`{"op": "add", "path": "/spec/limits", "value": {"burst": 500}}`,
+		`{"op": "add", "path": "/spec/members/0", "value": {"source": "corp", "user": "other", "profile": "view"}}`,
+	} {
+		s.admin.Run("patch", "tenant/applied", "--type=json", "-p=["+patch+"]").OK(t)
+		s.awaitReason(t, "Tenant", "applied", "Invalid")
+	}
+	s.apply(t, "Tenant", "applied", fmt.Sprintf(spec, "2999-01-01"), "Ready")
+	// The limits stay, since they are not kubectl apply's.
+	s.apply(t, "Tenant", "applied", fmt.Sprintf(spec, ""), "Invalid")
+
+	s.admin.Input(resourceText("Tenant", "server-side", fmt.Sprintf(spec, "")), "apply", "--server-side", "-f", "-").OK(t)
+	s.awaitReason(t, "Tenant", "server-side", "Invalid")
+
+	// An upgrade drops a null without a trace, so the manual has the value in quotes.
+	helm, chart := helmOf(t, s.admin)
+	testbed.Check(t, testbed.WriteFile(chart+"/templates/a.yaml", []byte(manualBlock(t, "live-tenants.md", ".Values.until"))))
+	helm("install", "contractors", chart, "--set", "until=2999-01-01").OK(t)
+	s.awaitReason(t, "Tenant", "contractors", "Ready")
+	helm("upgrade", "contractors", chart, "--reset-values").OK(t)
+	s.awaitReason(t, "Tenant", "contractors", "Invalid")
+}
+
 func (s *liveSite) testBrokenGuard(t *testing.T) {
 	token := s.team(t, "guarded", "namespaces: [TEAM], "+liveEditors)
 	const rule = `rules: [{apiGroups: [""], %s: [configmaps], verbs: [list], deny: not today}]`

@@ -50,6 +50,7 @@ func TestLiveTenants(t *testing.T) {
 			"TenantGainsNoNamespace":         s.testNoGain,
 			"OwnCredentialGainsNothing":      s.testOwnCredential,
 			"BrokenTenantBlocksNobody":       s.testBrokenTenant,
+			"EmptyExpiresGrantsNothing":      s.testEmptyExpires,
 			"SelectorSuspensionAndDrift":     s.testSelectorAndDrift,
 			"SetOfClusters":                  s.testClusterSet,
 			"KarmadaExecutionNamespaceEnds":  s.testExecutionNamespace,
