@@ -110,15 +110,11 @@ func relayBody(w *response, body io.Reader) error {
 	}
 }
 
-// relayStream passes on each piece as it arrives. It waits in an empty read, so
-// that an idle stream holds no buffer.
+// relayStream passes on each piece as it arrives.
 func relayStream(w *response, body io.Reader) error {
 	for {
 		if err := w.FlushError(); err != nil {
 			return err
-		}
-		if _, err := body.Read(nil); err != nil {
-			return unlessEOF(err)
 		}
 		if err := relayChunk(w, body); err != nil {
 			return unlessEOF(err)
@@ -126,7 +122,12 @@ func relayStream(w *response, body io.Reader) error {
 	}
 }
 
+// relayChunk waits in an empty read, so that an answer holds no buffer while
+// nothing of it arrives.
 func relayChunk(w *response, body io.Reader) error {
+	if _, err := body.Read(nil); err != nil {
+		return err
+	}
 	buffer, _ := copyBuffers.Get().(*[copyBufferBytes]byte)
 	defer copyBuffers.Put(buffer)
 	n, err := body.Read(buffer[:])
