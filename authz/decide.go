@@ -113,7 +113,7 @@ func (p *Policy) decide(held []Membership, req *Request) Decision {
 		return Decision{}
 	case req.open():
 		return Decision{Verdict: Allow, Options: []Option{{Membership: held[0]}}}
-	case req.NeedsScope() && req.Scope == ScopeUnknown:
+	case req.needsScope() && req.Scope == ScopeUnknown:
 		return Decision{Verdict: Unknown, Reason: "only the cluster can say whether " + req.target() + " is namespaced"}
 	}
 

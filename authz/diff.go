@@ -343,7 +343,7 @@ func (f *findings) partsOf(lone []finding) (parts []Part) {
 // worthSaying is false for discovery and the list of Namespaces, which come with any namespace.
 func (x finding) worthSaying() bool {
 	isDiscovery := x.verb == "get" && isOpenPath(x.resource) && strings.HasPrefix(x.resource, "/")
-	return !isDiscovery && (x.resource != "namespaces" || !Request{Verb: x.verb}.readsCollection())
+	return !isDiscovery && (x.resource != "namespaces" || !(&Request{Verb: x.verb}).readsCollection())
 }
 
 func lines(text string) []string {

@@ -101,7 +101,7 @@ func (r *guardRule) matches(req *Request) bool {
 	// Deleting a collection deletes its members.
 	deletesMembers := req.Verb == "deletecollection" && slices.Contains(r.verbs, "delete")
 	// An exec counts as a create, though over WebSocket it arrives as a get.
-	getsCommand := req.RunsCommands() && slices.Contains(r.verbs, "get") && r.namesCommands()
+	getsCommand := req.runsCommands() && slices.Contains(r.verbs, "get") && r.namesCommands()
 	if !matchesAny(r.verbs, req.Verb) && !deletesMembers && !getsCommand {
 		return false
 	}
@@ -128,7 +128,7 @@ func (r *guardRule) namesCommands() bool {
 // would remove. They are only in a rule with no other verb, since a check on
 // what is written must not keep an object that fails it from being deleted.
 func (r *guardRule) checksDeletes() bool {
-	hasOtherVerb := slices.ContainsFunc(r.verbs, func(verb string) bool { return !Request{Verb: verb}.deletes() })
+	hasOtherVerb := slices.ContainsFunc(r.verbs, func(verb string) bool { return !(&Request{Verb: verb}).deletes() })
 	hasSubresource := slices.ContainsFunc(r.resources, func(pattern string) bool { return strings.Contains(pattern, "/") })
 	return !hasOtherVerb && !hasSubresource
 }

@@ -9,9 +9,9 @@ import (
 
 // mayOpenShell reports whether the request is an exec or an attach, or can lead
 // to one: a node's proxy, or any subresource of an API that may be aggregated.
-func (r Request) mayOpenShell() bool {
+func (r *Request) mayOpenShell() bool {
 	mayBeAggregated := r.APIGroup != "" && r.Subresource != ""
-	return mayBeAggregated || (r.RunsCommands() && r.Subresource != "portforward")
+	return mayBeAggregated || (r.runsCommands() && r.Subresource != "portforward")
 }
 
 // Records reports whether id's execs and attaches must be recorded at a time.

@@ -40,6 +40,9 @@ type Request struct {
 	Impersonating bool
 }
 
+// The unexported questions below take a pointer. A decision asks dozens of them,
+// and a value would be copied for each.
+
 // normalized gives requests that have the same effect the same form.
 func (r Request) normalized() Request {
 	switch {
@@ -53,7 +56,7 @@ func (r Request) normalized() Request {
 		r.Namespace = ""
 	}
 	// Over WebSocket these arrive as GET, but they run commands all the same.
-	if r.Verb == "get" && r.RunsCommands() {
+	if r.Verb == "get" && r.runsCommands() {
 		r.Verb = "create"
 	}
 	return r
@@ -61,45 +64,47 @@ func (r Request) normalized() Request {
 
 // RunsCommands reports whether the request opens a channel into a container or
 // a node, whatever its method.
-func (r Request) RunsCommands() bool {
+func (r Request) RunsCommands() bool { return r.runsCommands() }
+
+func (r *Request) runsCommands() bool {
 	onPod := r.APIGroup == "" && r.Resource == "pods"
 	opensChannel := r.Subresource == "exec" || r.Subresource == "attach" || r.Subresource == "portforward"
 	return (onPod && opensChannel) || r.isNodeProxy()
 }
 
-func (r Request) isNodeProxy() bool {
+func (r *Request) isNodeProxy() bool {
 	return r.APIGroup == "" && r.Resource == "nodes" && r.Subresource == "proxy"
 }
 
-func (r Request) collection() bool {
+func (r *Request) collection() bool {
 	return r.Verb == "list" || r.Verb == "watch" || r.Verb == "deletecollection"
 }
 
-func (r Request) readsCollection() bool { return r.Verb == "list" || r.Verb == "watch" }
+func (r *Request) readsCollection() bool { return r.Verb == "list" || r.Verb == "watch" }
 
-func (r Request) reads() bool { return r.Verb == "get" || r.Verb == "list" || r.Verb == "watch" }
+func (r *Request) reads() bool { return r.Verb == "get" || r.Verb == "list" || r.Verb == "watch" }
 
 // changesNothing leaves out a proxy, where a GET can do anything.
-func (r Request) changesNothing() bool { return r.reads() && r.Subresource != "proxy" }
+func (r *Request) changesNothing() bool { return r.reads() && r.Subresource != "proxy" }
 
-func (r Request) deletes() bool { return r.Verb == "delete" || r.Verb == "deletecollection" }
+func (r *Request) deletes() bool { return r.Verb == "delete" || r.Verb == "deletecollection" }
 
 // stores reports whether the request may leave a new version of an object.
-func (r Request) stores() bool {
+func (r *Request) stores() bool {
 	return r.Verb == "create" || r.Verb == "update" || r.Verb == "patch"
 }
 
 // upserts reports whether the request creates its object if that is absent.
-func (r Request) upserts() bool { return r.MayCreate && r.stores() && r.Subresource == "" }
+func (r *Request) upserts() bool { return r.MayCreate && r.stores() && r.Subresource == "" }
 
 // namedByBody reports whether only the body says which object is meant.
-func (r Request) namedByBody() bool {
+func (r *Request) namedByBody() bool {
 	return r.Verb == "create" && r.Name == "" && r.Subresource == ""
 }
 
 // open reports whether every member may make the request: discovery, and the
 // reviews by which callers ask about themselves.
-func (r Request) open() bool {
+func (r *Request) open() bool {
 	if r.Resource == "" {
 		return r.Verb == "get" && isOpenPath(r.Path)
 	}
@@ -125,7 +130,9 @@ func isOpenPath(path string) bool {
 func openPaths() []string { return []string{"/version", "/version/", "/healthz", "/livez", "/readyz"} }
 
 // NeedsScope reports whether Decide must be told the resource's scope.
-func (r Request) NeedsScope() bool {
+func (r Request) NeedsScope() bool { return r.needsScope() }
+
+func (r *Request) needsScope() bool {
 	return r.Resource != "" && r.Namespace == "" && !r.open() && !isNamespaces(r.APIGroup, r.Resource)
 }
 

@@ -86,7 +86,7 @@ func (r *guardRule) unmatchedVerbs(found *document.Problems) {
 	}
 	for _, group := range r.groups {
 		for _, resource := range r.resources {
-			if (Request{Verb: "create", APIGroup: group, Resource: resource}).open() {
+			if (&Request{Verb: "create", APIGroup: group, Resource: resource}).open() {
 				found.Addf(at, "every member may create %s, so no guard holds for it; remove the resource", resource)
 			}
 		}

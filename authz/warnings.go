@@ -167,6 +167,6 @@ func (g *Grant) writes() bool {
 		return role != "view"
 	}
 	return slices.ContainsFunc(g.rules, func(r *rule) bool {
-		return slices.ContainsFunc(r.verbs, func(verb string) bool { return !Request{Verb: verb}.reads() })
+		return slices.ContainsFunc(r.verbs, func(verb string) bool { return !(&Request{Verb: verb}).reads() })
 	})
 }
