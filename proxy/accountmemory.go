@@ -84,7 +84,7 @@ func (a *account) holdAnswer(from netip.Addr) bool {
 	} else {
 		a.answerHolder.Group = a.caller.String()
 	}
-	weight := requestWeight + a.request.headerBytes()
+	weight := requestWeight + a.request.headerBytes
 	if !a.shared.answers.Take(a.answerHolder, weight, unchargedAnswerBytes) {
 		return false
 	}
@@ -125,7 +125,7 @@ func (a *account) unweigh() {
 
 // extraWeight estimates what the request holds besides requestWeight.
 func (a *account) extraWeight() int64 {
-	weight := a.request.headerBytes() + heldCopies*a.held.Load()
+	weight := a.request.headerBytes + heldCopies*a.held.Load()
 	if a.request.upgrade != "" || a.request.hasBody() {
 		weight += tunnelWeight
 	}

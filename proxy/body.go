@@ -49,7 +49,7 @@ func receiveBody(req *request, account *account, most int64) ([]byte, error) {
 		return io.ReadAll(io.LimitReader(in.Body, most+1))
 	}
 	// The headers stay in memory for as long as the caller holds the body back.
-	if err := account.hold(req.headerBytes() + max(in.ContentLength, 0)); err != nil {
+	if err := account.hold(req.headerBytes + max(in.ContentLength, 0)); err != nil {
 		return nil, err
 	}
 	if in.ContentLength < 0 {

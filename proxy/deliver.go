@@ -21,7 +21,7 @@ var errTooManyUnread = errors.New("the client has left too many of Gatehouse's o
 // canPileUp reports whether the request could hold more than its connection is
 // counted as: HTTP/2 has many on one connection.
 func (w *response) canPileUp() bool {
-	return w.request.in.ProtoMajor > 1 || w.request.headerBytes() > longHeaderBytes
+	return w.request.in.ProtoMajor > 1 || w.request.headerBytes > longHeaderBytes
 }
 
 // holdAnswer drops an answer that no tenant is charged for, if there is no room for it.
@@ -45,7 +45,7 @@ func (w *response) deliver(bodyWasRead bool) {
 	if !answered || !w.canPileUp() {
 		return
 	}
-	longHeaders := req.headerBytes() > longHeaderBytes
+	longHeaders := req.headerBytes > longHeaderBytes
 	bodyPassedOn := req.uploads() && w.record.Refusal == ""
 	bodyLeft := req.hasBody() && !bodyWasRead && !bodyPassedOn
 	if longHeaders && bodyLeft && req.in.ProtoMajor == 1 {

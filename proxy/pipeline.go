@@ -146,7 +146,7 @@ func (p *Proxy) begin(w http.ResponseWriter, r *http.Request) *requestState {
 	// The epoch is read first, so that no change falls between the two unseen.
 	s := &requestState{proxy: p, backend: p.backend, ctx: r.Context(), epoch: p.streams.epoch.Load()}
 	s.snapshot = p.publisher.snapshot()
-	s.request.in = r
+	s.request.in, s.request.headerBytes = r, estimateHeaderBytes(r)
 	s.account = account{shared: &p.resources, request: &s.request, client: w, connection: share.ConnectionOf(s.ctx)}
 	s.record = recorder{quotas: &p.quotas, account: &s.account}
 	s.response = response{ResponseWriter: w, request: &s.request, account: &s.account, record: &s.record, log: &p.refusalLog, helpURL: s.snapshot.HelpURL}

@@ -14,8 +14,9 @@ import (
 // request is what the caller asks for. After parse, only its Scope is filled in.
 type request struct {
 	authz.Request
-	// in is the request as it arrived.
-	in *http.Request
+	// in is the request as it arrived, and headerBytes the memory for its URL and headers.
+	in          *http.Request
+	headerBytes int64
 	// cluster is the workload cluster that the path names, or "".
 	cluster string
 	// url is what goes to the apiserver, without the public path prefix and the cluster.
@@ -72,10 +73,10 @@ func (r *request) namesObjectInBody() bool {
 // headerFieldBytes is what net/http needs for a header besides its text.
 const headerFieldBytes = 100
 
-// headerBytes estimates the memory that the URL and the headers take.
-func (r *request) headerBytes() int64 {
-	size := len(r.in.URL.Path) + len(r.in.URL.RawQuery)
-	for key, values := range r.in.Header {
+// estimateHeaderBytes returns about how much memory the URL and the headers take.
+func estimateHeaderBytes(in *http.Request) int64 {
+	size := len(in.URL.Path) + len(in.URL.RawQuery)
+	for key, values := range in.Header {
 		for _, value := range values {
 			size += len(key) + len(value) + headerFieldBytes
 		}
