@@ -83,7 +83,7 @@ func (p *Policy) addApprovedViews(parts viewParts, now time.Time) (until time.Ti
 		for _, a := range approvals {
 			for _, o := range p.Offers(a.Offers, a.Duration, now) {
 				if a.opens(o.member, now) {
-					p.addView(parts, who.source+"/user/"+who.user, o.member)
+					p.addView(parts, keysOf(who.source+"/user/"+who.user), o.member)
 					until = earlierEnd(until, earlierEnd(o.Expires, a.Expires))
 				}
 			}

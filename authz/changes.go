@@ -26,22 +26,27 @@ type Changes struct {
 // the passing of a member's expiry.
 func (p *Policy) ChangesSince(before *Policy) Changes {
 	changes := Changes{everyone: before == nil || !p.sameForEveryone(before), before: before, after: p}
-	remaining := map[string]*tenant{}
+	var remaining []*tenant
 	if before != nil {
-		for _, t := range before.tenants {
-			remaining[t.name] = t
-		}
+		remaining = before.tenants
 	}
 	roleChanged := func(g *Grant) bool { return !p.sameRole(before, g.clusterRole()) }
-	var changed []string
+	// Both policies have their tenants in the order of their names.
 	for _, t := range p.tenants {
-		was := remaining[t.name]
-		delete(remaining, t.name)
+		for len(remaining) > 0 && remaining[0].name < t.name {
+			changes.tenants, remaining = append(changes.tenants, remaining[0].name), remaining[1:]
+		}
+		var was *tenant
+		if len(remaining) > 0 && remaining[0].name == t.name {
+			was, remaining = remaining[0], remaining[1:]
+		}
 		if changes.everyone || was == nil || was.digest != t.digest || slices.ContainsFunc(t.grants, roleChanged) {
-			changed = append(changed, t.name)
+			changes.tenants = append(changes.tenants, t.name)
 		}
 	}
-	changes.tenants = newSet(slices.AppendSeq(changed, maps.Keys(remaining)))
+	for _, removed := range remaining {
+		changes.tenants = append(changes.tenants, removed.name)
+	}
 	return changes
 }
 

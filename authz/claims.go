@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"slices"
 	"strings"
 
 	"gatehouse.dev/gatehouse/internal/document"
@@ -11,64 +12,83 @@ import (
 // make that namespace first, and own it.
 type namespaceClaims struct {
 	// lengths are those of all prefixes, so that only these starts of a name are kept.
-	lengths map[int]bool
+	lengths []int
 	// prefixes are the tenants' own, and starts the beginnings of all that tenants claim.
 	prefixes, starts map[string]claim
 }
 
-// claim is a tenant's namespace, or its prefix followed by *.
-type claim struct{ tenant, text string }
+// claim is a tenant's namespace, or its prefix.
+type claim struct {
+	tenant *tenant
+	// namespace is an index of the tenant's named ones, or prefixClaim.
+	namespace int
+}
+
+const prefixClaim = -1
+
+func (c claim) String() string {
+	if c.namespace == prefixClaim {
+		return c.tenant.selfService.Prefix + all
+	}
+	return c.tenant.named[c.namespace]
+}
 
 func newNamespaceClaims(docs []*Tenant) *namespaceClaims {
-	c := &namespaceClaims{lengths: map[int]bool{}, prefixes: map[string]claim{}, starts: map[string]claim{}}
+	var lengths []int
+	prefixes := 0
 	for _, doc := range docs {
-		if s := doc.Spec.SelfService; s != nil && s.Prefix != "" {
-			c.lengths[len(s.Prefix)] = true
+		s := doc.Spec.SelfService
+		if s == nil || s.Prefix == "" {
+			continue
+		}
+		prefixes++
+		if !slices.Contains(lengths, len(s.Prefix)) {
+			lengths = append(lengths, len(s.Prefix))
 		}
 	}
-	return c
+	return &namespaceClaims{lengths: lengths, prefixes: make(map[string]claim, prefixes), starts: make(map[string]claim, prefixes*len(lengths))}
 }
 
 // eachStart visits each beginning of the tenant's claims that a prefix could be.
-func (c *namespaceClaims) eachStart(t *tenant, visit func(start, text string)) {
-	visitStarts := func(name, text string) {
-		for length := range c.lengths {
+func (c *namespaceClaims) eachStart(t *tenant, visit func(start string, own claim)) {
+	visitStarts := func(name string, own claim) {
+		for _, length := range c.lengths {
 			if length <= len(name) {
-				visit(name[:length], text)
+				visit(name[:length], own)
 			}
 		}
 	}
 	// The namespace of a set's object was there before the tenant, whoever made it.
 	home, _, namespaced := strings.Cut(t.origin.Object, "/")
-	for _, namespace := range t.named {
+	for i, namespace := range t.named {
 		if !namespaced || namespace != home {
-			visitStarts(namespace, namespace)
+			visitStarts(namespace, claim{t, i})
 		}
 	}
 	if t.selfService != nil {
-		visitStarts(t.selfService.Prefix, t.selfService.Prefix+all)
+		visitStarts(t.selfService.Prefix, claim{t, prefixClaim})
 	}
 }
 
 func (c *namespaceClaims) add(t *tenant) {
-	c.eachStart(t, func(start, text string) { c.starts[start] = claim{t.name, text} })
+	c.eachStart(t, func(start string, own claim) { c.starts[start] = own })
 	if t.selfService != nil {
-		c.prefixes[t.selfService.Prefix] = claim{t.name, t.selfService.Prefix + all}
+		c.prefixes[t.selfService.Prefix] = claim{t, prefixClaim}
 	}
 }
 
 // conflicts compares a tenant with those that were added.
 func (c *namespaceClaims) conflicts(t *tenant) (problems document.Problems) {
-	c.eachStart(t, func(start, text string) {
+	c.eachStart(t, func(start string, own claim) {
 		if other, taken := c.prefixes[start]; taken {
-			problems.Addf(t.position, "%s of tenant %q lies within %s, which the members of tenant %q can make; choose another name", text, t.name, other.text, other.tenant)
+			problems.Addf(t.position, "%s of tenant %q lies within %s, which the members of tenant %q can make; choose another name", own, t.name, other, other.tenant.name)
 		}
 	})
 	if t.selfService == nil || len(problems) > 0 {
 		return problems
 	}
 	if other, taken := c.starts[t.selfService.Prefix]; taken {
-		problems.Addf(t.selfService.Position.At("prefix"), "the prefix %q covers %s of tenant %q; choose a longer one", t.selfService.Prefix, other.text, other.tenant)
+		problems.Addf(t.selfService.Position.At("prefix"), "the prefix %q covers %s of tenant %q; choose a longer one", t.selfService.Prefix, other, other.tenant.name)
 	}
 	return problems
 }

@@ -95,8 +95,9 @@ func CompileEach(docs Documents) (*Policy, []LeftOut, error) {
 type builder struct {
 	defs    *definitions
 	tenants []*tenant
-	names   takenNames
-	owners  map[string]set
+	// byName has the first tenant of each name, added or not.
+	byName map[string]*tenant
+	owners map[string]set
 	// clusters has each cluster's tenants, and "" the management cluster's.
 	clusters map[string]*clusterTenants
 }
@@ -110,7 +111,7 @@ type clusterTenants struct {
 
 func newBuilder(defs *definitions, docs []*Tenant) *builder {
 	management := &clusterTenants{claims: newNamespaceClaims(docs)}
-	return &builder{defs: defs, names: takenNames{}, owners: ownersByName(docs), clusters: map[string]*clusterTenants{"": management}}
+	return &builder{defs: defs, byName: make(map[string]*tenant, len(docs)), owners: ownersByName(docs), clusters: map[string]*clusterTenants{"": management}}
 }
 
 func (b *builder) clusterOf(t *tenant) *clusterTenants {
@@ -129,7 +130,12 @@ func (b *builder) compile(doc *Tenant) (*tenant, document.Problems) {
 
 func (b *builder) conflicts(t *tenant) document.Problems {
 	var problems document.Problems
-	b.names.take("tenant", t.name, t.position, &problems)
+	first := b.byName[t.name]
+	if first != nil {
+		addNameTaken("tenant", t.name, t.position, first.position, &problems)
+	} else if t.hasValidName {
+		b.byName[t.name] = t
+	}
 	others := b.clusterOf(t)
 	return slices.Concat(problems, t.passthroughConflicts(others.passthroughs), others.claims.conflicts(t))
 }
@@ -163,7 +169,9 @@ func (b *builder) policyOf(cluster string, defs *definitions) *Policy {
 	p.index(p.written)
 	roleNames := []string{p.watcherRole}
 	for _, g := range p.grants {
-		roleNames = append(roleNames, g.clusterRole())
+		if !slices.Contains(roleNames, g.clusterRole()) {
+			roleNames = append(roleNames, g.clusterRole())
+		}
 	}
 	p.roleNames = newSet(roleNames).minus(set{""})
 	return p
@@ -176,14 +184,19 @@ func (p *Policy) index(tenants []*tenant) {
 	p.grants, p.members, p.plainMembers = nil, memberIndex{}, memberIndex{}
 	p.offers, p.approverSources = map[string][]*member{}, map[string]bool{}
 	for _, t := range tenants {
-		p.grants = append(p.grants, t.grants...)
 		for _, m := range t.members {
 			p.members.add(m)
 			if m.OnRequest != nil {
 				p.addOffer(m)
 			}
-			p.plainMembers.add(m.plain)
+			if m.plain != nil {
+				p.plainMembers.add(m.plain)
+			}
 		}
+	}
+	// By their tenants' names the grants are nearly in order, which is quick to sort.
+	for _, t := range p.tenants {
+		p.grants = append(p.grants, t.grants...)
 	}
 	slices.SortFunc(p.grants, compareGrants)
 	p.baselines = baselinesByNamespace(tenants)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
@@ -26,6 +27,8 @@ type Grant struct {
 	warned *Grant
 	// viewDigest is worked out when Views first needs it.
 	viewDigest func() digest.Sum
+	// lastLive saves LiveManifests the work for a grant that has not changed.
+	lastLive *atomic.Pointer[liveObjects]
 }
 
 // newGrant gives a profile within those of the tenant's namespaces that only
@@ -34,7 +37,7 @@ func (t *tenant) newGrant(p *profile, only set, profileRules []*rule) *Grant {
 	view := *t
 	view.members, view.grants, view.only = nil, nil, only
 	view.namespaces, view.owned = view.within(t.namespaces), view.within(t.owned)
-	g := &Grant{tenant: &view, profile: p, profileRules: profileRules}
+	g := &Grant{tenant: &view, profile: p, profileRules: profileRules, lastLive: &atomic.Pointer[liveObjects]{}}
 	if t.selfService != nil && !slices.Contains(t.selfService.Profiles, g.Profile()) {
 		view.selfService, view.owned = nil, nil
 	}

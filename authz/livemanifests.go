@@ -23,11 +23,14 @@ const impersonationParts = 16
 //
 // A tenant in a file is in both sets while a resource has its name. It then
 // loses nothing when the file goes.
+//
+// The caller must not change the objects. Those of a tenant that a Compiler and
+// WithNamespaces have left as it was keep their addresses.
 func (p *Policy) LiveManifests(options ManifestOptions) []Object {
 	base := rbacname.Instance(cmp.Or(options.Instance, defaults.Instance))
 	m := &manifests{instance: base.Live()}
 	grants := slices.DeleteFunc(slices.Clone(p.grants), func(g *Grant) bool { return !p.isLive(g) })
-	m.tenants(grants)
+	m.tenants(grants, m.liveGrants)
 	m.flowSchema(base.FlowControl())
 
 	var parts [impersonationParts][]*Grant
@@ -44,11 +47,29 @@ func (p *Policy) LiveManifests(options ManifestOptions) []Object {
 	return m.objects
 }
 
+// liveObjects back the grants of one tenant and profile, which only change together.
+type liveObjects struct {
+	instance rbacname.Instance
+	objects  []Object
+}
+
+// liveGrants is grants, for those that it has not seen.
+func (m *manifests) liveGrants(alike []*Grant) {
+	last := alike[0].lastLive.Load()
+	if last == nil || last.instance != m.instance {
+		fresh := &manifests{instance: m.instance}
+		fresh.grants(alike)
+		last = &liveObjects{m.instance, fresh.objects}
+		alike[0].lastLive.Store(last)
+	}
+	m.objects = append(m.objects, last.objects...)
+}
+
 func (p *Policy) isLive(g *Grant) bool {
 	if p.cluster != "" {
 		return false // whoever installs a workload cluster's RBAC knows all of its tenants
 	}
-	isResource := slices.ContainsFunc(p.owners[g.Tenant()], func(mark string) bool { return mark != nsmark.FileOwner })
+	isResource := g.tenant.origin.UID != "" || slices.ContainsFunc(p.owners[g.Tenant()], func(mark string) bool { return mark != nsmark.FileOwner })
 	return isResource || p.tenant(g.Tenant()).changeable() || (g.profile != nil && g.profile.fromCluster)
 }
 

@@ -66,12 +66,16 @@ func oddity(name string) string {
 }
 
 // plainMember returns a copy of m that matches the plain form of a caller.
+// plainMember returns nil for a member whose names are their own plain forms, as nearly all are.
 func plainMember(m *member) *member {
 	plain := &member{Member: m.Member, grant: m.grant, original: m}
 	plain.User, plain.Group = plainForm(m.User), plainForm(m.Group)
 	plain.Claims = map[string]string{}
 	for claim, value := range m.Claims {
 		plain.Claims[plainForm(claim)] = plainForm(value)
+	}
+	if plain.User == m.User && plain.Group == m.Group && maps.Equal(plain.Claims, m.Claims) {
+		return nil
 	}
 	return plain
 }

@@ -64,7 +64,7 @@ func (p *Policy) Manifests(options ManifestOptions) []Object {
 			{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get", "list", "watch"}},
 		})
 	}
-	m.tenants(p.grants)
+	m.tenants(p.grants, m.grants)
 	if role := p.watcherRole; role != "" {
 		m.bind("", m.instance.Watcher(role), "ClusterRole", role, user(WatcherUser))
 		m.queued = append(m.queued, user(WatcherUser))
@@ -95,16 +95,17 @@ type manifests struct {
 	queued []rbacv1.Subject
 }
 
-// tenants adds all that backs the grants.
-func (m *manifests) tenants(grants []*Grant) {
+// tenants adds all that backs the grants. Its add is given those of one tenant and profile.
+func (m *manifests) tenants(grants []*Grant, add func(alike []*Grant)) {
 	m.queued = m.profiles(grants)
 	// Members' own namespaces can make several grants of one profile, which are adjacent.
-	for i := 0; i < len(grants); {
-		g, namespaces := grants[i], grants[i].tenant.namespaces
-		for i++; i < len(grants) && grants[i].Tenant() == g.Tenant() && grants[i].profile == g.profile; i++ {
-			namespaces = newSet(slices.Concat(namespaces, grants[i].tenant.namespaces))
+	for rest := grants; len(rest) > 0; {
+		count := 1
+		for count < len(rest) && rest[count].Tenant() == rest[0].Tenant() && rest[count].profile == rest[0].profile {
+			count++
 		}
-		m.grant(g, namespaces)
+		add(rest[:count])
+		rest = rest[count:]
 	}
 	m.karmadaProxy(grants)
 	readers := slices.Clone(m.queued)
@@ -153,11 +154,16 @@ func (m *manifests) profiles(grants []*Grant) []rbacv1.Subject {
 	return groups
 }
 
-// grant binds a tenant's profile in its namespaces. The namespace "" is the
+// grants binds a tenant's profile in their namespaces. The namespace "" is the
 // whole cluster, which only a ["*"] tenant gets.
-func (m *manifests) grant(g *Grant, own set) {
+func (m *manifests) grants(alike []*Grant) {
+	g := alike[0]
 	if g.profile == nil {
 		return
+	}
+	own := g.tenant.namespaces
+	for _, other := range alike[1:] {
+		own = newSet(slices.Concat(own, other.tenant.namespaces))
 	}
 	t, subject := g.tenant, group(rbacname.GrantGroup(g.Tenant(), g.Profile()))
 	if t.wholeCluster {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
@@ -13,15 +14,18 @@ import (
 type member struct {
 	Member
 	grant *Grant
-	// plain is the member's plain form, and original the member of which this is that.
+	// plain is the member's plain form if that differs, and original the member of which this is that.
 	plain, original *member
 	// offerKey and approversKey are set if the member is on request.
 	offerKey, approversKey string
+	// view is worked out when Views first needs it.
+	view func() *memberView
 }
 
 func newMember(written Member, g *Grant) *member {
 	m := &member{Member: written, grant: g}
 	m.plain = plainMember(m)
+	m.view = sync.OnceValue(m.newView)
 	if m.OnRequest != nil {
 		m.offerKey = offerKeyOf(m)
 		m.approversKey = approversKeyOf(m)

@@ -105,11 +105,14 @@ func (p *Policy) missedMember(id *authn.Identity, req Request, now time.Time) *m
 				m.grant.tenant.name, m.Expires.UTC().Format(time.RFC3339)))
 		}
 	})
-	p.plainMembers.each(plainIdentity(id), func(plain *member) {
-		if m := plain.original; !expired(m.Expires, now) && !m.matches(id) {
+	considerLookAlike := func(m *member) {
+		if !expired(m.Expires, now) && !m.matches(id) {
 			consider(m, m.lookAlike(id))
 		}
-	})
+	}
+	plainID := plainIdentity(id)
+	p.members.each(plainID, considerLookAlike)
+	p.plainMembers.each(plainID, func(plain *member) { considerLookAlike(plain.original) })
 	return found
 }
 

@@ -15,18 +15,32 @@ type takenNames map[kindAndName]Position
 type kindAndName struct{ kind, name string }
 
 // take reports whether the name is valid and its first use for that kind.
-// Names become parts of upstream users and groups, so they hold no colon.
 func (names takenNames) take(kind, name string, at Position, problems *document.Problems) bool {
+	if !checkName(kind, name, at, problems) {
+		return false
+	}
 	first, taken := names[kindAndName{kind, name}]
+	if taken {
+		addNameTaken(kind, name, at, first, problems)
+		return false
+	}
+	names[kindAndName{kind, name}] = at
+	return true
+}
+
+func addNameTaken(kind, name string, at, first Position, problems *document.Problems) {
+	problems.Addf(at, "%s %q is already defined (%s); give this one another name", kind, name, first)
+}
+
+// checkName reports whether the name is valid. Names become parts of upstream
+// users and groups, so they hold no colon.
+func checkName(kind, name string, at Position, problems *document.Problems) bool {
 	switch {
 	case name == "":
 		problems.Addf(at, "the %s has no name; give it metadata.name", kind)
 	case len(name) > validation.DNS1123LabelMaxLength || len(validation.IsDNS1123Subdomain(name)) > 0:
 		problems.Addf(at.At("metadata"), "%q cannot name a %s; use at most 63 lower-case letters, digits, dots and hyphens", name, kind)
-	case taken:
-		problems.Addf(at, "%s %q is already defined (%s); give this one another name", kind, name, first)
 	default:
-		names[kindAndName{kind, name}] = at
 		return true
 	}
 	return false

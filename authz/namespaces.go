@@ -149,11 +149,9 @@ func (p *Policy) indexNamespaces(namespaces map[string]*metav1.ObjectMeta) names
 		}
 	}
 	for name, namespace := range namespaces {
-		if p.reserved(name) || nsmark.Pending(namespace) {
-			continue
-		}
 		for key, value := range namespace.Labels {
-			if byValue := index[key]; byValue != nil {
+			byValue := index[key]
+			if byValue != nil && !p.reserved(name) && !nsmark.Pending(namespace) {
 				byValue[value] = append(byValue[value], namespace)
 			}
 		}
@@ -190,6 +188,9 @@ func (index namespaceIndex) ownedBy(p *Policy, t *tenant) (names []string) {
 
 // with returns the compiled tenant t with further namespaces.
 func (t *tenant) with(selected, made []string) *tenant {
+	if len(selected) == 0 && len(made) == 0 {
+		return t
+	}
 	namespaces, owned := newSet(slices.Concat(t.listed, selected, made)), newSet(made)
 	for _, known := range []*tenant{t, t.lastResolved.Load()} {
 		if known != nil && slices.Equal(known.namespaces, namespaces) && slices.Equal(known.owned, owned) {

@@ -2,6 +2,7 @@ package authz
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 
@@ -39,7 +40,7 @@ type Policy struct {
 	tenants []*tenant
 	grants  []*Grant
 	members memberIndex
-	// plainMembers finds the members whose names only look like a caller's.
+	// plainMembers has the members with odd names under their plain forms, to find those that only look like a caller's.
 	plainMembers memberIndex
 	// offers are the members that are on request, by key, and approvals what opens them.
 	offers    map[string][]*member
@@ -121,6 +122,21 @@ func (p *Policy) Holding(name string) (Holding, bool) {
 	if t == nil {
 		return Holding{}, false
 	}
+	return t.holding(), true
+}
+
+// Holdings returns what each tenant has, in the order of their names.
+func (p *Policy) Holdings() iter.Seq[Holding] {
+	return func(yield func(Holding) bool) {
+		for _, t := range p.tenants {
+			if !yield(t.holding()) {
+				return
+			}
+		}
+	}
+}
+
+func (t *tenant) holding() Holding {
 	h := Holding{
 		Origin: t.origin, Cluster: t.cluster, Namespaces: t.namespaces, Listed: t.listed, Named: t.named, Owned: t.owned,
 		Changeable: t.changeable(), Members: len(t.members), Suspended: t.suspended,
@@ -131,7 +147,7 @@ func (p *Policy) Holding(name string) (Holding, bool) {
 	if t.selfService != nil {
 		h.Max = t.selfService.Max
 	}
-	return h, true
+	return h
 }
 
 func (p *Policy) tenant(name string) *tenant {

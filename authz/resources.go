@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"gatehouse.dev/gatehouse/internal/document"
+	"gatehouse.dev/gatehouse/internal/recent"
 )
 
 // Resources are the documents that come from the cluster, in order of
@@ -29,7 +30,7 @@ type Compiler struct {
 	guards   []*Guard
 	defs     *definitions
 	rejected map[*Origin]error
-	tenants  map[*Tenant]compiledTenant
+	tenants  recent.Map[*Tenant, compiledTenant]
 }
 
 type compiledTenant struct {
@@ -51,35 +52,34 @@ func (c *Compiler) Compile(resources Resources) (*Policy, map[*Origin]error) {
 	}
 	rejected := maps.Clone(c.rejected)
 	docs := slices.Concat(pointersTo(c.files.Tenants), resources.Tenants)
-	b, kept := newBuilder(c.defs, docs), make(map[*Tenant]compiledTenant, len(docs))
+	b := newBuilder(c.defs, docs)
 	for _, doc := range docs {
-		t, known := c.tenants[doc]
-		if !known {
-			t.tenant, t.problems = c.defs.compileTenant(doc)
-		}
-		kept[doc] = t
-		first, taken := b.names[kindAndName{"tenant", t.name}]
+		t := c.tenants.Get(doc, func() compiledTenant {
+			compiled, problems := c.defs.compileTenant(doc)
+			return compiledTenant{compiled, problems}
+		})
+		first := b.byName[t.name]
 		conflicts := b.conflicts(t.tenant)
 		switch {
 		case doc.Origin.Err != nil:
 			rejected[&doc.Origin] = doc.Origin.Err
 		case len(t.problems) > 0:
 			rejected[&doc.Origin] = t.problems
-		case taken:
-			rejected[&doc.Origin] = orNameTaken(nil, first)
+		case first != nil:
+			rejected[&doc.Origin] = orNameTaken(nil, first.position)
 		case len(conflicts) > 0:
 			rejected[&doc.Origin] = conflicts
 		default:
 			b.add(t.tenant)
 		}
 	}
-	c.tenants = kept
+	c.tenants.Turn()
 	return b.finish(), rejected
 }
 
 func (c *Compiler) define(resources Resources) {
 	c.profiles, c.guards = resources.Profiles, resources.Guards
-	c.tenants, c.rejected = nil, map[*Origin]error{}
+	c.tenants, c.rejected = recent.Map[*Tenant, compiledTenant]{}, map[*Origin]error{}
 	defs := compileFiles(&c.files)
 	for _, doc := range resources.Profiles {
 		if err := defs.defineProfileResource(doc); err != nil {

@@ -93,8 +93,11 @@ func ownersByName(docs []*Tenant) map[string]set {
 	owners := make(map[string]set, len(docs))
 	for _, doc := range docs {
 		name := doc.Metadata.Name
-		if doc.Origin.Object == "" || owners[name] == nil {
-			owners[name] = newSet(append(owners[name], cmp.Or(doc.Origin.UID, nsmark.FileOwner)))
+		mark, earlier := cmp.Or(doc.Origin.UID, nsmark.FileOwner), owners[name]
+		if earlier == nil {
+			owners[name] = set{mark}
+		} else if doc.Origin.Object == "" {
+			owners[name] = newSet(append(earlier, mark))
 		}
 	}
 	return owners

@@ -20,10 +20,11 @@ const (
 
 // tenant is a Tenant with its params filled into its profiles and guards.
 type tenant struct {
-	name     string
-	position Position
-	origin   Origin
-	defs     *definitions
+	name         string
+	hasValidName bool
+	position     Position
+	origin       Origin
+	defs         *definitions
 	// cluster is "" for the management cluster.
 	cluster string
 	// wholeCluster marks a tenant with the namespaces ["*"], which lists none.
@@ -86,6 +87,7 @@ func (d *definitions) compileTenant(doc *Tenant) (*tenant, document.Problems) {
 		cluster: spec.Cluster, passthrough: spec.Passthrough, skipGuards: spec.SkipGuards, suspended: spec.Suspended,
 	}
 	c := &tenantCompiler{defs: d, spec: spec, tenant: t, unusedParams: maps.Clone(spec.Params)}
+	t.hasValidName = checkName("tenant", t.name, t.position, &c.problems)
 	c.checkCluster()
 	c.setLimits()
 	c.setNamespaces()

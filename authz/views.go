@@ -32,14 +32,14 @@ const (
 // the next member or approval ends, if any will. The digests are never zero, and are the
 // same in every process that has the same documents, roles and approvals.
 func (p *Policy) Views(now time.Time) (digests map[string]uint64, until time.Time) {
-	parts := viewParts{}
+	parts := make(viewParts, len(p.tenants))
 	for _, t := range p.tenants {
 		for _, m := range t.members {
 			if expired(m.Expires, now) || m.OnRequest != nil {
 				continue
 			}
 			until = earlierEnd(until, m.Expires)
-			p.addView(parts, m.subject(), m)
+			p.addView(parts, m.view().keys, m)
 		}
 	}
 	until = earlierEnd(until, p.addApprovedViews(parts, now))
@@ -48,25 +48,38 @@ func (p *Policy) Views(now time.Time) (digests map[string]uint64, until time.Tim
 			parts.addRoleRule(roleKey+name+"/", r)
 			if name == p.watcherRole && r.names == nil && matchesAny(r.verbs, "watch") {
 				for _, resource := range r.resourceKeys() {
-					parts.add(sharedKey+resource, "watch")
+					parts.add(sharedKey+resource, newViewPart("watch"))
 				}
 			}
 		}
 	}
 
 	digests = make(map[string]uint64, len(parts))
-	for key, texts := range parts {
-		sum := digestOf(newSet(texts))
-		digests[key] = max(binary.BigEndian.Uint64(sum[:]), 1)
+	for key, ofKey := range parts {
+		digests[key] = digestOfParts(ofKey)
 	}
 	return digests, until
 }
 
-func (p *Policy) addView(parts viewParts, subject string, m *member) {
-	part := m.String() + " " + m.grant.viewDigest().String()
-	parts.add(acrossKey+subject, part)
+// memberView is what a member adds to the views of any policy that has it.
+type memberView struct {
+	keys subjectKeys
+	part *viewPart
+}
+
+type subjectKeys struct{ across, within string }
+
+func keysOf(subject string) subjectKeys { return subjectKeys{acrossKey + subject, withinKey + subject} }
+
+func (m *member) newView() *memberView {
+	return &memberView{keysOf(m.subject()), newViewPart(m.String() + " " + m.grant.viewDigest().String())}
+}
+
+func (p *Policy) addView(parts viewParts, keys subjectKeys, m *member) {
+	part := m.view().part
+	parts.add(keys.across, part)
 	if p.selective(m.grant) {
-		parts.add(withinKey+subject, part)
+		parts.add(keys.within, part)
 	}
 }
 
@@ -97,14 +110,38 @@ func (p *Policy) ViewKeys(id *authn.Identity, req Request, now time.Time) []stri
 }
 
 // viewParts holds what goes into each key's digest, in any order.
-type viewParts map[string][]string
+type viewParts map[string][]*viewPart
 
-func (parts viewParts) add(key, part string) { parts[key] = append(parts[key], part) }
+type viewPart struct {
+	text string
+	// alone is the digest of a key that has no other part, as most have.
+	alone uint64
+}
+
+func newViewPart(text string) *viewPart { return &viewPart{text, digestOfTexts(set{text})} }
+
+func digestOfParts(parts []*viewPart) uint64 {
+	if len(parts) == 1 {
+		return parts[0].alone
+	}
+	texts := make([]string, len(parts))
+	for i, part := range parts {
+		texts[i] = part.text
+	}
+	return digestOfTexts(newSet(texts))
+}
+
+func digestOfTexts(texts set) uint64 {
+	sum := digestOf(texts)
+	return max(binary.BigEndian.Uint64(sum[:]), 1)
+}
+
+func (parts viewParts) add(key string, part *viewPart) { parts[key] = append(parts[key], part) }
 
 func (parts viewParts) addRoleRule(prefix string, r *rule) {
 	for _, verb := range r.collectionVerbs() {
 		for _, resource := range r.resourceKeys() {
-			parts.add(prefix+resource, fmt.Sprintf("%s %q", verb, r.names))
+			parts.add(prefix+resource, newViewPart(fmt.Sprintf("%s %q", verb, r.names)))
 		}
 	}
 }

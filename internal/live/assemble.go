@@ -237,13 +237,13 @@ func (r *Resource) tenant() *authz.Tenant {
 func (r *Resource) madeTenant(set *v1.TenantSet) *authz.Tenant {
 	tenant := &authz.Tenant{Metadata: authz.Metadata{Name: r.Name}, Origin: r.unmade()}
 	if set != nil {
-		made, problems := tenantset.Fill(set, r.meaning.source)
+		made, problems := tenantset.Fill(set, r.source)
 		tenant.Origin.Err = cmp.Or(problems.Err(), tenant.Origin.Err)
 		if i := slices.IndexFunc(made.Tenants, func(t authz.Tenant) bool { return t.Metadata.Name == r.Name }); i >= 0 {
 			tenant = &made.Tenants[i]
 		}
 	}
-	if r.meaning.unconfirmed {
+	if r.unconfirmed {
 		tenant.Origin.Err = cmp.Or(tenant.Origin.Err, ErrUnconfirmed)
 	}
 	r.markMade(&tenant.Origin)
@@ -256,7 +256,7 @@ func (r *Resource) unmade() authz.Origin {
 }
 
 func (r *Resource) markMade(origin *authz.Origin) {
-	origin.UID, origin.Object, origin.Ending = r.meaning.uid, r.meaning.source.String(), r.meaning.ending
+	origin.UID, origin.Object, origin.Ending = string(r.UID), r.source.String(), r.ending
 }
 
 func (a *Assembler) forgetUnused() {

@@ -80,7 +80,7 @@ func (r *Resource) cluster() *v1.WorkloadCluster {
 func (r *Resource) madeCluster(set *v1.TenantSet) *v1.WorkloadCluster {
 	cluster := &v1.WorkloadCluster{Metadata: authz.Metadata{Name: r.Name}, Origin: r.unmade()}
 	if set != nil {
-		made, problems := tenantset.Fill(set, r.meaning.source)
+		made, problems := tenantset.Fill(set, r.source)
 		cluster.Origin.Err = cmp.Or(problems.Err(), cluster.Origin.Err)
 		if i := slices.IndexFunc(made.Clusters, func(c v1.WorkloadCluster) bool { return c.Metadata.Name == r.Name }); i >= 0 {
 			cluster = &made.Clusters[i]

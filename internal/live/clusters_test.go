@@ -2,16 +2,12 @@ package live_test
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
 	"sigs.k8s.io/yaml"
 
-	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/live"
-	"gatehouse.dev/gatehouse/internal/testkit/authtest"
 )
 
 const fleetFiles = `
@@ -57,11 +53,7 @@ func resource(t *testing.T, kind, name, madeFor string) *live.Object {
 }
 
 func TestAMadeTenantIsOnlyInTheClusterMadeForItsObject(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "gatehouse.yaml")
-	if err := os.WriteFile(path, []byte(fleetFiles), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	cfg := authtest.Must(config.Load(path))
+	cfg := loadFiles(t, fleetFiles)
 	objects := []*live.Object{
 		resource(t, "WorkloadCluster", "team.own", "team/own"),
 		resource(t, "WorkloadCluster", "team.filed", "team/filed"),

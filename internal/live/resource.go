@@ -3,14 +3,17 @@ package live
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	v1 "gatehouse.dev/gatehouse/api/v1"
 	"gatehouse.dev/gatehouse/authz"
+	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/document"
 	"gatehouse.dev/gatehouse/internal/tenantset"
 	"gatehouse.dev/gatehouse/internal/workload"
@@ -32,6 +35,8 @@ const (
 type Resource struct {
 	Object     *Object
 	Kind, Name string
+	UID        types.UID
+	Generation int64
 	Status     v1.Status
 	// MadeBy is the set of a resource that the controller made.
 	MadeBy string
@@ -40,22 +45,22 @@ type Resource struct {
 	ready   bool
 	// deleting says that only a finalizer keeps it.
 	deleting bool
-	meaning  meaning
-}
-
-// meaning is all of a resource that its document depends on, and so not its status.
-type meaning struct {
-	uid, text string
-	// A made Tenant has these in place of a text.
-	name                string
+	// These are from the annotations of a made resource.
 	source              tenantset.Source
 	ending, unconfirmed bool
-	set                 *v1.TenantSet
+	meaning             meaning
+}
+
+// meaning is all that a resource's document depends on, and so not its status.
+type meaning struct {
+	digest digest.Sum
+	// set is that of a made resource.
+	set *v1.TenantSet
 }
 
 func newResource(o *Object) *Resource {
 	r := &Resource{
-		Object: o, Kind: o.GetKind(), Name: o.GetName(), meaning: meaning{uid: string(o.GetUID())},
+		Object: o, Kind: o.GetKind(), Name: o.GetName(), UID: o.GetUID(), Generation: o.GetGeneration(),
 		created: o.GetCreationTimestamp().Time, deleting: o.GetDeletionTimestamp() != nil,
 	}
 	if status, ok := o.Object["status"].(map[string]any); ok {
@@ -65,11 +70,12 @@ func newResource(o *Object) *Resource {
 	annotations := o.GetAnnotations()
 	if source := annotations[SourceAnnotation]; source != "" && (r.Kind == "Tenant" || r.Kind == workload.Kind) {
 		r.MadeBy = o.GetLabels()[SetLabel]
-		r.meaning.name, r.meaning.source, r.meaning.ending = r.Name, tenantset.ParseSource(source), annotations[EndingAnnotation] != ""
-		r.meaning.unconfirmed = annotations[UnconfirmedAnnotation] != ""
+		r.source, r.ending, r.unconfirmed = tenantset.ParseSource(source), annotations[EndingAnnotation] != "", annotations[UnconfirmedAnnotation] != ""
 	}
 	if r.MadeBy == "" {
-		r.meaning.text = documentText(o)
+		r.meaning.digest = digest.Of(fmt.Sprintf("written %q %s", r.UID, documentText(o)))
+	} else {
+		r.meaning.digest = digest.Of(fmt.Sprintf("made %q %q %q %q %t %t", r.UID, r.Name, r.MadeBy, r.source.String(), r.ending, r.unconfirmed))
 	}
 	return r
 }
@@ -105,9 +111,9 @@ func olderFirst(a, b *Resource) int {
 func decode[T any](r *Resource) (T, authz.Origin, authz.Position) {
 	var value T
 	at := authz.Position{File: r.Kind + "/" + r.Name}
-	doc, problems := document.ParseResource(at.File, []byte(r.meaning.text))
+	doc, problems := document.ParseResource(at.File, []byte(documentText(r.Object)))
 	if len(problems) == 0 {
 		value, problems = document.Decode[T](doc)
 	}
-	return value, authz.Origin{UID: r.meaning.uid, Err: problems.Err()}, at
+	return value, authz.Origin{UID: string(r.UID), Err: problems.Err()}, at
 }

@@ -57,7 +57,7 @@ func (s *server) activate(cfg *config.Config, r reading) error {
 	if spec.Policy.FromCluster {
 		assembler = live.NewAssembler(cfg, docs)
 	}
-	s.putInForce(spec, inForce{policy, live.FileClusters(cfg)}, assembler, set)
+	s.putInForce(spec, inForce{policy: policy, clusters: live.FileClusters(cfg)}, assembler, set)
 	setFlag(s.metrics.restartRequired, len(pending) > 0)
 	if len(pending) > 0 {
 		s.Logger.Warn("some changed keys take effect only after a restart; the rest of the configuration is in force", "keys", pending)

@@ -6,8 +6,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -38,13 +38,13 @@ func (s policySummary) sameDocuments(other policySummary) bool {
 }
 
 // digestOfResources changes with every edit of a spec, and not with a status.
-func digestOfResources(objects []*live.Object) string {
-	if len(objects) == 0 {
+func digestOfResources(resources []live.Outcome) string {
+	if len(resources) == 0 {
 		return ""
 	}
-	versions := make([]string, len(objects))
-	for i, o := range objects {
-		versions[i] = fmt.Sprintf("%s %d", o.GetUID(), o.GetGeneration())
+	versions := make([]string, len(resources))
+	for i, r := range resources {
+		versions[i] = string(r.UID) + " " + strconv.FormatInt(r.Generation, 10)
 	}
 	slices.Sort(versions)
 	sum := sha256.Sum256([]byte(strings.Join(versions, "\n")))
@@ -69,7 +69,7 @@ func newPolicyLog(log *audit.Log) *policyLog {
 // record notes each tenant that came, went or changed. Before is nil at the
 // start. Resources are those that after was made from. Origin says where the
 // change came from, such as a file's path.
-func (p *policyLog) record(before, after *authz.Policy, resources []*live.Object, origin string) {
+func (p *policyLog) record(before, after *authz.Policy, resources []live.Outcome, origin string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.latest.Tenants, p.latest.Resources = after.Everywhere().Tenants(), digestOfResources(resources)
@@ -77,7 +77,7 @@ func (p *policyLog) record(before, after *authz.Policy, resources []*live.Object
 		p.first.Tenants, p.first.Resources = p.latest.Tenants, p.latest.Resources
 	} else if before != after {
 		before, after = before.Everywhere(), after.Everywhere()
-		p.recordTenants(after.ChangesSince(before).Tenants(), before.Tenants(), after.Tenants(), origin)
+		p.recordTenants(after.ChangesSince(before).Tenants(), before.Tenants(), p.latest.Tenants, origin)
 	}
 	select {
 	case p.changed <- struct{}{}:

@@ -29,18 +29,11 @@ type policySource struct {
 	wanted chan struct{}
 }
 
-// inForce is a policy, which may be nil, with its workload clusters.
+// inForce is a policy, which may be nil, with its workload clusters and the resources that it was made from.
 type inForce struct {
-	policy   *authz.Policy
-	clusters live.Clusters
-}
-
-// resources returns those that count. The caller holds the mutex.
-func (p *policySource) resources() []*live.Object {
-	if p.assembler == nil || !p.read {
-		return nil
-	}
-	return p.objects
+	policy    *authz.Policy
+	clusters  live.Clusters
+	resources []live.Outcome
 }
 
 // withStaleness takes a policy or nil. The audit log goes by the one without, since an outage changes no tenant.
@@ -64,7 +57,7 @@ func (s *server) choosePolicy() inForce {
 		if len(problems) > 0 && assembly.Policy != p.inForce.Load() {
 			s.Logger.Warn("some resources are not in force; `gatehouse check --live` lists them", "count", len(problems), "first", problems[0])
 		}
-		return inForce{assembly.Policy, assembly.Clusters}
+		return inForce{assembly.Policy, assembly.Clusters, assembly.Outcomes}
 	case p.assembler != nil && p.inForce.Load() == nil:
 		return inForce{clusters: p.files.clusters}
 	}
@@ -132,7 +125,7 @@ func (s *server) takeResources(reading live.Reading) {
 	chosen := s.choosePolicy()
 	if chosen.policy == p.inForce.Load() && maps.Equal(chosen.clusters, p.clusters) && reading.Stale == wasStale {
 		// The next start must not take an edit that changed nothing for one that it missed.
-		s.policyLog.record(chosen.policy, chosen.policy, p.resources(), "cluster")
+		s.policyLog.record(chosen.policy, chosen.policy, chosen.resources, "cluster")
 		return
 	}
 	s.serveBy(chosen, "cluster", func(*proxy.Settings) {})
@@ -144,7 +137,7 @@ func (s *server) serveBy(next inForce, origin string, change func(*proxy.Setting
 	p := &s.policies
 	if next.policy != nil {
 		before := p.inForce.Swap(next.policy)
-		s.policyLog.record(before, next.policy, p.resources(), origin)
+		s.policyLog.record(before, next.policy, next.resources, origin)
 		if before != nil {
 			s.policyLog.recordClusters(p.clusters, next.clusters, origin)
 		}

@@ -207,8 +207,7 @@ func (t *term) replan(cfg *configuration, assembled *authz.Policy, namespaces cl
 
 // missing returns the namespaces to create.
 func (t *term) missing(namespaces cluster.Namespaces) (names []string) {
-	for _, tenant := range t.policy.Tenants() {
-		holding, _ := t.policy.Holding(tenant)
+	for holding := range t.policy.Holdings() {
 		for _, name := range holding.Named {
 			if namespaces[name] != nil || holding.Origin.Ending {
 				continue

@@ -39,15 +39,19 @@ type pendingNamespace struct {
 // mark off the admitted ones in namespaces, so that the plan covers them.
 func (t *term) admit(policy *authz.Policy, namespaces cluster.Namespaces) (pending []pendingNamespace) {
 	defer t.pendingSince.Turn()
+	for _, namespace := range namespaces {
+		if nsmark.Pending(namespace) && namespace.DeletionTimestamp == nil && !install.IsKept(policy, namespace) {
+			since := t.pendingSince.Get(string(namespace.UID), time.Now)
+			pending = append(pending, pendingNamespace{namespace, policy.Owner(namespace), time.Since(since), namespace.Annotations[nsmark.RefusedAnnotation]})
+		}
+	}
+	if len(pending) == 0 {
+		return nil
+	}
 	owned := map[string]int{}
 	for _, namespace := range namespaces {
-		tenant := policy.Owner(namespace)
-		switch {
-		case !nsmark.Pending(namespace):
-			owned[tenant]++
-		case namespace.DeletionTimestamp == nil && !install.IsKept(policy, namespace):
-			since := t.pendingSince.Get(string(namespace.UID), time.Now)
-			pending = append(pending, pendingNamespace{namespace, tenant, time.Since(since), namespace.Annotations[nsmark.RefusedAnnotation]})
+		if !nsmark.Pending(namespace) {
+			owned[policy.Owner(namespace)]++
 		}
 	}
 	slices.SortFunc(pending, func(a, b pendingNamespace) int {

@@ -56,7 +56,7 @@ func (r *reporter) report(assembly *live.Assembly, sets map[string]*setOutcome, 
 	r.tenants = make(map[string]corev1.ObjectReference, len(assembly.Outcomes))
 	counts := map[resourceState]int{}
 	for _, o := range assembly.Outcomes {
-		about := corev1.ObjectReference{APIVersion: document.APIVersion, Kind: o.Kind, Name: o.Name, UID: o.Object.GetUID()}
+		about := corev1.ObjectReference{APIVersion: document.APIVersion, Kind: o.Kind, Name: o.Name, UID: o.UID}
 		was, wasTold := r.told.Last(about.UID)
 		if !wasTold {
 			was = o.Status

@@ -70,7 +70,11 @@ func (t *term) makeResources(ctx context.Context, cfg *configuration, assembly *
 	defer t.made.Turn()
 	defer t.outages.Turn()
 	sets = map[string]*setOutcome{}
-	existing, spared := map[resourceName]*live.Resource{}, map[string]bool{}
+	anyIsMade := slices.ContainsFunc(assembly.Outcomes, func(o live.Outcome) bool { return o.MadeBy != "" })
+	if len(assembly.ObjectSets) == 0 && !anyIsMade {
+		return sets, false
+	}
+	existing, spared := make(map[resourceName]*live.Resource, len(assembly.Outcomes)), map[string]bool{}
 	for _, o := range assembly.Outcomes {
 		if o.Kind == "Tenant" || o.Kind == workload.Kind {
 			existing[resourceName{o.Kind, o.Name}] = o.Resource

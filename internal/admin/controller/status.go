@@ -91,7 +91,7 @@ func (r *result) failuresOf(tenant string) []error {
 
 // statusOf returns false while a write has met another's or has to wait, since the next pass will know more.
 func statusOf(o live.Outcome, set *setOutcome, r *result) (status v1.Status, known bool) {
-	status.ObservedGeneration = o.Object.GetGeneration()
+	status.ObservedGeneration = o.Generation
 	ready := metav1.Condition{Type: v1.ConditionReady, Status: metav1.ConditionTrue, Reason: reasonReady, ObservedGeneration: status.ObservedGeneration}
 	var failures []error
 	switch o.Kind {

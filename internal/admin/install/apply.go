@@ -27,13 +27,14 @@ func (s *Survey) Apply(ctx context.Context, dryRun bool) ([]Change, error) {
 	p := s.plan
 	defer p.memory.turn()
 	var roles, rest, owners, own []*wanted
+	deleteNamespace := p.instance.Live().DeleteNamespace()
 	for _, w := range p.objects {
 		switch {
 		case w.tenant == "" && w.GetName() == p.instance.Proxy():
 			own = append(own, w)
 		case w.isRole:
 			roles = append(roles, w)
-		case w.roleRef == p.instance.Live().DeleteNamespace():
+		case w.roleRef == deleteNamespace:
 			owners = append(owners, w)
 		default:
 			rest = append(rest, w)
@@ -65,6 +66,7 @@ func (s *Survey) Apply(ctx context.Context, dryRun bool) ([]Change, error) {
 }
 
 func (m *memory) turn() {
+	m.marks.Turn()
 	m.matching.Turn()
 	m.settled.Turn()
 	m.retries.failed.Turn()

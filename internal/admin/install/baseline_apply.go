@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube"
@@ -45,10 +44,10 @@ func (a *applier) installBaselines(ctx context.Context) {
 	var tasks []task
 	settled := &a.plan.memory.settled
 	for _, namespace := range a.allNamespaces() {
-		name := namespace.GetName()
+		marks := a.marksOf(namespace)
+		name := marks.name
 		baselines := a.plan.policy.Baselines()[name]
-		recorded, _, _ := unstructured.NestedString(namespace.Object, "metadata", "annotations", baselineKey)
-		if len(baselines) == 0 && recorded == "" {
+		if len(baselines) == 0 && !marks.hasBaseline {
 			continue
 		}
 		last, _ := settled.Last(name)

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube"
@@ -24,8 +23,7 @@ func IsKept(policy *authz.Policy, namespace *metav1.ObjectMeta) bool {
 func (a *applier) keepNamed(ctx context.Context) {
 	var tasks []task
 	for description, o := range a.namespaces {
-		_, pending, _ := unstructured.NestedString(o.Object, "metadata", "annotations", nsmark.PendingAnnotation)
-		if !pending || isTerminating(o) || !IsKept(a.plan.policy, cluster.Summarize(o)) {
+		if !a.marksOf(o).pending || isTerminating(o) || !IsKept(a.plan.policy, cluster.Summarize(o)) {
 			continue
 		}
 		tasks = append(tasks, task{Change: Change{Object: description, Namespace: o.GetName(), live: true}, do: func(ctx context.Context) (Action, error) {
@@ -45,7 +43,7 @@ func (a *applier) markOwners(ctx context.Context) {
 	}
 	var tasks []task
 	for description, o := range a.namespaces {
-		tenant, _, _ := unstructured.NestedString(o.Object, "metadata", "labels", nsmark.TenantLabel)
+		tenant := a.marksOf(o).tenant
 		if tenant == "" {
 			continue
 		}

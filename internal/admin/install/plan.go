@@ -58,6 +58,7 @@ type wanted struct {
 type memory struct {
 	kinds     Kinds
 	converted recent.Map[objectName, conversion]
+	marks     recent.Map[*object, markedNamespace]
 	// matching has the installed object that was last found to be as wanted.
 	matching recent.Map[*wanted, *object]
 	settled  recent.Map[string, settledBaseline]
@@ -130,7 +131,8 @@ func (p *Plan) WithLive(policy *authz.Policy) (*Plan, error) {
 	next := *p
 	next.live, next.policy, next.objects = true, policy, slices.Clone(p.objects)
 	objects := policy.LiveManifests(p.options)
-	hasSelfService := slices.ContainsFunc(objects, func(o authz.Object) bool { return o.GetName() == p.instance.Live().CreateNamespaces() })
+	createNamespaces := p.instance.Live().CreateNamespaces()
+	hasSelfService := slices.ContainsFunc(objects, func(o authz.Object) bool { return o.GetName() == createNamespaces })
 	if hasSelfService {
 		objects = append(objects, probeRBAC(p.options)...)
 	}
@@ -138,14 +140,14 @@ func (p *Plan) WithLive(policy *authz.Policy) (*Plan, error) {
 	for _, typed := range objects {
 		name := objectName{typed.GetObjectKind().GroupVersionKind().Kind, typed.GetNamespace(), typed.GetName()}
 		known, _ := p.memory.converted.Last(name)
-		if !reflect.DeepEqual(known.typed, typed) {
+		if known.typed != typed && !reflect.DeepEqual(known.typed, typed) {
 			w, err := p.convert(p.instance.Live(), typed)
 			if err != nil {
 				return nil, err
 			}
-			known = conversion{typed, w}
+			known.wanted = w
 		}
-		p.memory.converted.Keep(name, known)
+		p.memory.converted.Keep(name, conversion{typed, known.wanted})
 		next.objects = append(next.objects, known.wanted)
 	}
 	return &next, nil

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"gatehouse.dev/gatehouse/internal/config"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
@@ -100,6 +102,24 @@ func (s *Survey) allNamespaces() map[string]*object {
 	all := maps.Clone(s.namespaces)
 	maps.Copy(all, s.changedNamespaces)
 	return all
+}
+
+// markedNamespace is what every pass asks of a Namespace.
+type markedNamespace struct {
+	name, tenant         string
+	pending, hasBaseline bool
+}
+
+// marksOf reads each version of a Namespace once. It is not for concurrent use.
+func (s *Survey) marksOf(namespace *object) markedNamespace {
+	return s.plan.memory.marks.Get(namespace, func() markedNamespace {
+		marks := markedNamespace{name: namespace.GetName()}
+		marks.tenant, _, _ = unstructured.NestedString(namespace.Object, "metadata", "labels", nsmark.TenantLabel)
+		_, marks.pending, _ = unstructured.NestedString(namespace.Object, "metadata", "annotations", nsmark.PendingAnnotation)
+		record, _, _ := unstructured.NestedString(namespace.Object, "metadata", "annotations", baselineKey)
+		marks.hasBaseline = record != ""
+		return marks
+	})
 }
 
 // read asks the view once for each selection.
