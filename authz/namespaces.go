@@ -148,12 +148,23 @@ func (p *Policy) indexNamespaces(namespaces map[string]*metav1.ObjectMeta) names
 			index[t.selector.needed.Key()] = map[string][]*metav1.ObjectMeta{}
 		}
 	}
-	for name, namespace := range namespaces {
-		for key, value := range namespace.Labels {
-			byValue := index[key]
-			if byValue != nil && !p.reserved(name) && !nsmark.Pending(namespace) {
-				byValue[value] = append(byValue[value], namespace)
+	add := func(namespace *metav1.ObjectMeta, key, value string) {
+		byValue := index[key]
+		if byValue != nil && !p.reserved(namespace.Name) && !nsmark.Pending(namespace) {
+			byValue[value] = append(byValue[value], namespace)
+		}
+	}
+	for _, namespace := range namespaces {
+		// Without selectors one label matters, and to look it up is much cheaper than to read them all.
+		if len(index) == 1 {
+			tenant, hasTenant := namespace.Labels[nsmark.TenantLabel]
+			if hasTenant {
+				add(namespace, nsmark.TenantLabel, tenant)
 			}
+			continue
+		}
+		for key, value := range namespace.Labels {
+			add(namespace, key, value)
 		}
 	}
 	return index
