@@ -23,7 +23,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/protocol"
 )
 
-// maxListBytes has room for the requests of ten tenants that are at their
+// maxListBytes has room for the requests of five tenants that are at their
 // bound, if all their text is of the kind that JSON makes longest.
 const maxListBytes = 256 << 20
 
