@@ -18,7 +18,7 @@ func newCheckCommand() *cobra.Command {
 		Short: "Validate the configuration, and with --live try it against the cluster",
 		Long: `Validate the configuration and the files that it names, and report every problem
 with its file, line and remedy. Warnings go to standard error, and fail it only with
---strict.
+--strict. The one about a tenant that can get at an adminSecret never fails it.
 
 With --live, also try the apiserver (reachability, trust, clock, credential), the
 resources and the installed RBAC, shared watches, the guards against the cluster's
@@ -45,6 +45,9 @@ that cluster: its apiserver, the credential, the RBAC, the guards and the fields
 		}
 		printWarnings(cmd, cfg)
 		warnings := len(cfg.Warnings())
+		for _, f := range diagnose.AdminSecrets(cfg) {
+			cmd.PrintErrf("warning: %s; %s\n", f.Text, f.Remedy)
+		}
 		var cluster *workloadCluster
 		if cmd.Flags().Changed("cluster") {
 			cluster, err = clusterToCheck(cmd.Context(), withManagement(cfg, *management), *name, *live)
@@ -109,7 +112,10 @@ func checkLive(cmd *cobra.Command, cfg *config.Config, cluster *workloadCluster)
 		if f.Remedy != "" {
 			fmt.Fprintf(out, "%18sremedy: %s\n", "", f.Remedy)
 		}
-		counts[f.Level]++
+		// A configuration that passed --strict before there was this warning still does.
+		if f.Topic != diagnose.BypassTopic {
+			counts[f.Level]++
+		}
 	}
 	if cluster == nil {
 		diagnose.Live(cmd.Context(), cfg, report)

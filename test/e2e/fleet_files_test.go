@@ -276,6 +276,13 @@ func checkFleetResources(t *testing.T, management *testbed.Bed) {
 	})
 	testbed.Check(t, bed.Cluster.SyncRBAC())
 	wantPrinted(t, g.Run("check", "--live", "--cluster", "made").OK(t), "ok +rbac")
+
+	kubectl.Run("delete", "workloadcluster", "bad").OK(t)
+	// Only the cluster knows of this WorkloadCluster, and what this ClusterRole gives.
+	kubectl.Run("create", "clusterrole", team, "--verb=list", "--resource=secrets").OK(t)
+	kubectl.Input(testbed.Tenant("readers", team, "fleet")+"---\n{apiVersion: gatehouse.dev/v1, kind: Profile, metadata: {name: "+team+"}, spec: {clusterRole: "+team+"}}", "create", "-f", "-").OK(t)
+	testbed.Eventually(t, func() error { return g.Run("check", "--live", "--strict").Err() })
+	wantPrinted(t, g.Run("check", "--live").OK(t), `warn +bypass .*tenant "readers" with the profile `+team+` can read the adminSecret fleet/made,`)
 	wantPrinted(t, g.Run("apply", "--cluster", "made", "--kubeconfig", admin).OK(t), "0 created, 0 updated, 0 deleted")
 	g.Run("cluster", "add", "beta", "--kubeconfig", admin).Fails(t, `already been added, as the cluster "made"`)
 }

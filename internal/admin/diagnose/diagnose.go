@@ -76,7 +76,8 @@ func Files(spec config.GatewaySpec, clusters ...v1.WorkloadCluster) error {
 func Live(ctx context.Context, cfg *config.Config, report func(Finding)) {
 	d := doctor{cfg: cfg, spec: cfg.Gateway.Spec, report: report, policy: cfg.Policy}
 	if connection := d.apiservers(ctx); connection != nil {
-		d.policy = d.resources(ctx, connection)
+		assembly := d.resources(ctx, connection)
+		d.policy, d.clusters = assembly.Policy, assembly.Clusters
 		d.rbac(ctx, connection)
 		d.guards(ctx, connection)
 	}
@@ -94,6 +95,8 @@ type doctor struct {
 	report func(Finding)
 	// policy is the files', with what the cluster adds once that has been read.
 	policy *authz.Policy
+	// clusters are the management cluster's workload clusters, by name.
+	clusters map[string]*v1.WorkloadCluster
 	// cluster is nil for the management cluster.
 	cluster *v1.WorkloadCluster
 }

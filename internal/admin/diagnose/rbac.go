@@ -56,6 +56,7 @@ func (d doctor) checkRBAC(ctx context.Context, connection *rest.Config) error {
 			d.failf("rbac", "create it, or correct the profile; "+aggregationHint, "the ClusterRole %s, which a profile names, is missing or has no rules", name)
 		}
 	}
+	d.adminSecrets(roles)
 	if role := d.watcherRole(); role != "" {
 		if err := d.checkWatcher(ctx, connection, client, roles[role]); err != nil {
 			return err
@@ -96,8 +97,9 @@ func (d doctor) tryBindings(ctx context.Context, connection *rest.Config, cluste
 		if role, ok := object.(*rbacv1.Role); ok {
 			roles[role.Namespace+"/"+role.Name] = role.Rules
 		}
+		// A binding without a group is Gatehouse's own, and no tenant's.
 		binding, ok := object.(*rbacv1.RoleBinding)
-		if !ok {
+		if !ok || binding.Subjects[0].Kind != rbacv1.GroupKind {
 			continue
 		}
 		rules := clusterRoles[binding.RoleRef.Name]

@@ -17,8 +17,8 @@ import (
 )
 
 // resources reports on the cluster's Tenants, sets, Profiles and Guards, and
-// returns the policy that `serve` would have.
-func (d doctor) resources(ctx context.Context, connection *rest.Config) *authz.Policy {
+// returns the policy and the clusters that `serve` would have.
+func (d doctor) resources(ctx context.Context, connection *rest.Config) *live.Assembly {
 	client, err := kube.ForConfig(connection)
 	var assembly *live.Assembly
 	if err == nil {
@@ -26,10 +26,10 @@ func (d doctor) resources(ctx context.Context, connection *rest.Config) *authz.P
 	}
 	if err != nil {
 		d.failf("resources", runApply, "%v", err)
-		return d.cfg.Policy
+		return &live.Assembly{Policy: d.cfg.Policy, Clusters: live.FileClusters(d.cfg)}
 	}
 	if !d.spec.Policy.FromCluster {
-		return assembly.Policy
+		return assembly
 	}
 	var unseen []string
 	inForce := 0
@@ -60,7 +60,7 @@ func (d doctor) resources(ctx context.Context, connection *rest.Config) *authz.P
 		}
 	}
 	d.okf("resources", "%d of the cluster's %d resources are ready", inForce, len(assembly.Outcomes))
-	return assembly.Policy
+	return assembly
 }
 
 func oneLine(text string) string { return strings.ReplaceAll(text, "\n", "; ") }
