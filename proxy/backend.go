@@ -17,6 +17,7 @@ import (
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube/cluster"
 	"gatehouse.dev/gatehouse/internal/kube/meter"
+	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/barrier"
 	"gatehouse.dev/gatehouse/proxy/internal/checked"
 	"gatehouse.dev/gatehouse/proxy/internal/merge"
@@ -64,7 +65,7 @@ func (p *Proxy) newManagementBackend(transport http.RoundTripper, state State) (
 	if err != nil {
 		return nil, err
 	}
-	p.assemble(b, transport, state, merge.New)
+	p.assemble(b, transport, state, nil, merge.New)
 	return b, nil
 }
 
@@ -78,13 +79,13 @@ func (f *fleet) newBackend(name string, connection *ClusterConnection) (b *backe
 	if err != nil {
 		return nil, err
 	}
-	p.assemble(b, confined{connection.Transport}, f.state.of(name), p.backend.merger.Sibling)
+	p.assemble(b, confined{connection.Transport}, f.state.of(name), b.room.keep, p.backend.merger.Sibling)
 	return b, f.makeRoom(b.room)
 }
 
-func (p *Proxy) assemble(b *backend, transport http.RoundTripper, state State, newMerger func(*barrier.Book) *merge.Merger) {
+func (p *Proxy) assemble(b *backend, transport http.RoundTripper, state State, room share.Room, newMerger func(*barrier.Book) *merge.Merger) {
 	book := barrier.New(barrier.Options{
-		Store: state, Place: b.place, Revision: b.cluster.Revision, EndStreams: func() { p.endOutdatedWatches(b) }, Logger: b.logger,
+		Store: state, Place: b.place, Room: room, Revision: b.cluster.Revision, EndStreams: func() { p.endOutdatedWatches(b) }, Logger: b.logger,
 	})
 	b.transport, b.merger, b.publisher = impersonatingOnly{transport}, newMerger(book), newPublisher(b.cluster, book)
 }

@@ -28,7 +28,7 @@ func (f *fleet) newRoom(owner string) *room {
 	return &room{pool: &f.kept, size: share.FleetBytes(), owner: share.Holder{Group: owner}, parts: map[string]int64{}}
 }
 
-// keep is a cluster.Room.
+// keep is a share.Room. No part takes so much that the cluster has no room for its others.
 func (r *room) keep(part string, bytes int64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -38,7 +38,7 @@ func (r *room) keep(part string, bytes int64) bool {
 		return false
 	case more <= 0:
 		r.pool.Give(r.owner, -more)
-	case more > r.size/16 || !r.pool.Take(r.owner, more, r.size):
+	case bytes > r.size/16 || !r.pool.Take(r.owner, more, r.size):
 		return false
 	}
 	r.parts[part] = bytes

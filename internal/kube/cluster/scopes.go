@@ -16,6 +16,7 @@ import (
 
 	"gatehouse.dev/gatehouse/authz"
 	"gatehouse.dev/gatehouse/internal/kube"
+	"gatehouse.dev/gatehouse/internal/share"
 )
 
 const (
@@ -36,7 +37,7 @@ var ErrNoResource = errors.New("the cluster has no such resource")
 type Scopes struct {
 	client *kube.Client
 	// room is set for an untrusted cluster, and bytes is then what the maps have taken of it.
-	room  Room
+	room  share.Room
 	bytes int64
 
 	mu sync.RWMutex
@@ -174,6 +175,8 @@ func (s *Scopes) versions(ctx context.Context, group, version string, allow func
 }
 
 func (s *Scopes) learn(ctx context.Context, api schema.GroupVersion, allow func() error) error {
+	// The names are kept, and would keep the whole URL that they were cut from.
+	api.Group, api.Version = strings.Clone(api.Group), strings.Clone(api.Version)
 	q, err := s.question(ctx, api, allow)
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ import (
 	"gatehouse.dev/gatehouse/internal/digest"
 	"gatehouse.dev/gatehouse/internal/kube"
 	"gatehouse.dev/gatehouse/internal/kube/meter"
+	"gatehouse.dev/gatehouse/internal/share"
 )
 
 // Whoever runs a workload cluster chooses all of its answers. So Gatehouse reads
@@ -42,14 +43,10 @@ const (
 	partBytes = 256
 )
 
-// Room reports whether one part of what is known of a cluster may take that
-// many bytes from now on, in place of what it took before.
-type Room func(part string, bytes int64) bool
-
 var errNoRoom = errors.New("the clusters of its owner have their share of Gatehouse's memory")
 
 // NewUntrusted is New for a workload cluster.
-func NewUntrusted(transport http.RoundTripper, answers meter.Meter, room Room) (*Cluster, error) {
+func NewUntrusted(transport http.RoundTripper, answers meter.Meter, room share.Room) (*Cluster, error) {
 	c, err := New(&pacedTransport{transport, answers, rate.NewLimiter(ownBytesPerSecond, ownBytesAtOnce)})
 	if err != nil {
 		return nil, err
@@ -108,7 +105,7 @@ func (b *pacedBody) Read(buffer []byte) (int, error) {
 // namedRoles follows some ClusterRoles, each by its name.
 type namedRoles struct {
 	cluster *Cluster
-	room    Room
+	room    share.Room
 	changes *rate.Limiter
 	// wanted has a value when names has grown.
 	wanted chan struct{}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"gatehouse.dev/gatehouse/internal/share"
 	"gatehouse.dev/gatehouse/proxy/internal/events"
 	"gatehouse.dev/gatehouse/proxy/internal/wire"
 )
@@ -37,6 +38,8 @@ type Options struct {
 	// Place, if set, tells the cluster from others whose records were kept in this
 	// Store. All views then differ from theirs, so none of their versions resumes.
 	Place string
+	// Room bounds what is remembered of the cluster's resources and of their reads.
+	Room share.Room
 	// Revision reads the cluster's current resourceVersion.
 	Revision Clock
 	// EndStreams returns once no open watch is served by an earlier policy.

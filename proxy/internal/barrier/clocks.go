@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"gatehouse.dev/gatehouse/internal/share"
 )
 
 // Barriers are versions of the cluster's main store. An aggregated API, or
@@ -18,6 +20,8 @@ const (
 	ownStoreTie = 2 * time.Minute
 	// A workload cluster can claim to have any resource, so only so many names of this length are kept.
 	maxReadings, maxResourceNameBytes = 1024, 320
+	// readingBytes is the most that one takes, with its name.
+	readingBytes = 512
 )
 
 // Clock reads a store's current resourceVersion.
@@ -89,18 +93,21 @@ func (b *Book) readingAfter(ctx context.Context, latest barrier, resource Resour
 	}
 	now.ownStore = now.version < before || now.version > after
 
-	b.clocks.remember(resource.Name, now)
+	b.clocks.remember(resource.Name, now, b.Room)
 	return now, nil
 }
 
 // remember may forget the other readings, as a restart does.
-func (c *clocks) remember(name string, now reading) {
+func (c *clocks) remember(name string, now reading, room share.Room) {
 	if len(name) > maxResourceNameBytes {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if _, known := c.byName[name]; c.byName == nil || (!known && len(c.byName) >= maxReadings) {
+	_, known := c.byName[name]
+	count := int64(len(c.byName))
+	fits := known || (count < maxReadings && room.Keep("clocks", (count+1)*readingBytes))
+	if c.byName == nil || !fits {
 		c.byName = map[string]reading{}
 	}
 	c.byName[name] = now

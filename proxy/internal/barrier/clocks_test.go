@@ -24,3 +24,14 @@ func TestAClusterThatHasEveryResourceCannotFillTheMemory(t *testing.T) {
 		t.Errorf("it keeps %d KiB of names", kept>>10)
 	}
 }
+
+func TestReadingsKeepToTheirRoom(t *testing.T) {
+	clock := func(context.Context) (uint64, error) { return 1, nil }
+	b := New(Options{Revision: clock, Room: func(_ string, bytes int64) bool { return bytes <= 10*readingBytes }})
+	for i := range 100 {
+		_, err := b.readingAfter(t.Context(), barrier{}, Resource{Name: fmt.Sprint(i), Clock: clock})
+		if err != nil || len(b.clocks.byName) > 10 {
+			t.Fatalf("it keeps %d readings: %v", len(b.clocks.byName), err)
+		}
+	}
+}

@@ -72,13 +72,13 @@ type scope struct {
 }
 
 // NewHub returns a hub without feeds.
-func NewHub() *Hub { return newHub(&share.Pool{}, &share.Pool{}) }
+func NewHub() *Hub { return newHub(&share.Pool{}, &share.Pool{}, nil) }
 
 // Sibling returns a hub for another cluster, which draws on the same memory.
-func (h *Hub) Sibling() *Hub { return newHub(h.memory, h.loans) }
+func (h *Hub) Sibling(room share.Room) *Hub { return newHub(h.memory, h.loans, room) }
 
-func newHub(memory, loans *share.Pool) *Hub {
-	return &Hub{memory: memory, loans: loans, scopes: map[string]*scope{}, suspects: newSuspects(), sharedFeeds: map[opener]int{}}
+func newHub(memory, loans *share.Pool, room share.Room) *Hub {
+	return &Hub{memory: memory, loans: loans, scopes: map[string]*scope{}, suspects: newSuspects(room), sharedFeeds: map[opener]int{}}
 }
 
 // Close ends every feed, and waits for their watches.

@@ -1,9 +1,12 @@
 package feed
 
 import (
+	"hash/crc32"
 	"slices"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"gatehouse.dev/gatehouse/internal/share"
 )
 
 const (
@@ -11,6 +14,8 @@ const (
 	// fit is widened, never forgotten.
 	maxScopes = 4096
 	maxSpans  = 32
+	// scopeBytes is the most that one scope's suspects take.
+	scopeBytes = 1280
 )
 
 // span is the versions from one to another, both included.
@@ -18,19 +23,25 @@ type span struct{ from, to uint64 }
 
 // suspects are the versions whose events this process may have sent out of order.
 type suspects struct {
+	room    share.Room
 	byScope *simplelru.LRU[string, *scopeSuspects]
-	// upTo holds, for each resource, the newest suspect of the scopes that were evicted.
-	upTo map[string]uint64
+	// upTo holds, for each bucket of resources, the newest suspect of the scopes that were evicted.
+	upTo map[bucket]uint64
 }
 
+// bucket stands for the resources that hash to it, since a workload cluster can claim to have any number.
+type bucket uint8
+
+func bucketOf(q *Query) bucket { return bucket(crc32.ChecksumIEEE([]byte(q.Resource)) % 256) }
+
 type scopeSuspects struct {
-	resource string
+	resource bucket
 	// spans are in order, and apart.
 	spans []span
 }
 
-func newSuspects() *suspects {
-	s := &suspects{upTo: map[string]uint64{}}
+func newSuspects(room share.Room) *suspects {
+	s := &suspects{room: room, upTo: map[bucket]uint64{}}
 	s.byScope, _ = simplelru.NewLRU(maxScopes, s.evicted) // fails only for a size below one
 	return s
 }
@@ -42,7 +53,7 @@ func (s *suspects) evicted(_ string, old *scopeSuspects) {
 func (s *suspects) add(q *Query, added span) {
 	known, found := s.byScope.Get(q.Scope)
 	if !found {
-		known = &scopeSuspects{resource: q.Resource}
+		known = &scopeSuspects{resource: bucketOf(q)}
 	}
 	spans := known.spans
 	for len(spans) > 0 && spans[len(spans)-1].to >= added.from {
@@ -57,10 +68,13 @@ func (s *suspects) add(q *Query, added span) {
 	}
 	known.spans = spans
 	s.byScope.Add(q.Scope, known)
+	if !found && !s.room.Keep("suspects", int64(s.byScope.Len())*scopeBytes) {
+		s.byScope.RemoveOldest()
+	}
 }
 
 func (s *suspects) contain(q *Query, version uint64) bool {
-	if version <= s.upTo[q.Resource] {
+	if version <= s.upTo[bucketOf(q)] {
 		return true
 	}
 	known, found := s.byScope.Peek(q.Scope)

@@ -30,6 +30,11 @@ const (
 	reviewFor   = time.Minute
 	// maxKinds bounds the kinds of read whose reviews are remembered.
 	maxKinds = 4096
+	// bindingBytes is about what one takes, and refusedBytes what it can for each of its slices.
+	bindingBytes, refusedBytes = 1024, 16
+	// leftOutBytes is what the book and the maps can grow by once a kind goes
+	// without a slice. They do not shrink again.
+	leftOutBytes = 256 << 10
 	// namesInWarning bounds the warning's length.
 	namesInWarning = 10
 )
@@ -39,15 +44,17 @@ const (
 type bindings struct {
 	book *barrier.Book
 
-	mu     sync.Mutex
-	recent *simplelru.LRU[digest, *binding]
+	mu          sync.Mutex
+	recent      *simplelru.LRU[digest, *binding]
+	recentBytes int64
 	// partial holds the kinds that go without a slice. They are never evicted.
 	partial map[digest]*binding
 }
 
 // binding is what is known of one kind of read.
 type binding struct {
-	key digest
+	key   digest
+	bytes int64
 	// turn lets one review run at a time, and guards the next three fields.
 	turn chan struct{}
 	// refused holds the positions of the refused slices.
@@ -62,8 +69,10 @@ type binding struct {
 }
 
 func newBindings(book *barrier.Book) *bindings {
-	recent, _ := simplelru.NewLRU[digest, *binding](maxKinds, nil) // fails only for a size below one
-	return &bindings{book: book, recent: recent, partial: map[digest]*binding{}}
+	all := &bindings{book: book, partial: map[digest]*binding{}}
+	evicted := func(_ digest, b *binding) { all.recentBytes -= b.bytes }
+	all.recent, _ = simplelru.NewLRU(maxKinds, evicted) // fails only for a size below one
+	return all
 }
 
 // mayLeaveOut reports whether a read goes on when the apiserver refuses the
@@ -84,7 +93,7 @@ type view struct {
 
 // open returns the read as it can be served, by reviews that are at most maxAge old.
 func (all *bindings) open(ctx context.Context, r *Read, maxAge time.Duration) (*view, error) {
-	b := all.use(digestOf(r.resourceName(), fingerprint(r.Slices).String(), r.identities(r.Slices).String()))
+	b := all.use(digestOf(r.resourceName(), fingerprint(r.Slices).String(), r.identities(r.Slices).String()), len(r.Slices))
 	refused, err := all.review(ctx, b, newReviewer(r), time.Now().Add(-maxAge))
 	if err != nil {
 		all.done(b)
@@ -163,7 +172,7 @@ func (b *binding) leftOut(refused []int) barrier.LeftOut {
 	return leftOut
 }
 
-func (all *bindings) use(key digest) *binding {
+func (all *bindings) use(key digest, sliceCount int) *binding {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	b := all.partial[key]
@@ -171,11 +180,20 @@ func (all *bindings) use(key digest) *binding {
 		b, _ = all.recent.Get(key)
 	}
 	if b == nil {
-		b = &binding{key: key, turn: make(chan struct{}, 1)}
-		all.recent.Add(key, b)
+		b = &binding{key: key, bytes: bindingBytes + refusedBytes*int64(sliceCount), turn: make(chan struct{}, 1)}
+		all.remember(b)
 	}
 	b.reads++
 	return b
+}
+
+// remember forgets older kinds if it must, which only costs them a review. The caller holds the lock.
+func (all *bindings) remember(b *binding) {
+	all.recent.Add(b.key, b)
+	all.recentBytes += b.bytes
+	for !all.book.Room.Keep("reviews", all.recentBytes) && all.recent.Len() > 1 {
+		all.recent.RemoveOldest()
+	}
 }
 
 func (all *bindings) done(b *binding) {
@@ -221,19 +239,44 @@ func (all *bindings) review(ctx context.Context, b *binding, by *reviewer, since
 }
 
 func (all *bindings) setLeftOut(b *binding, by *reviewer, refused []int) error {
+	var kept *reviewer
+	if len(refused) > 0 {
+		kept = by.toKeep()
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	isNew := kept != nil && all.partial[b.key] == nil
+	if isNew && !all.keepPartial(b.bytes+kept.bytes) {
+		return wire.Refuse(http.StatusServiceUnavailable,
+			"the apiserver refuses some of the caller's namespaces, and Gatehouse has no memory left for this cluster to leave them out; an administrator can run gatehouse apply")
+	}
 	leftOut := b.leftOut(refused)
 	if err := all.book.SetLeftOut(leftOut.Key, leftOut.Digest); err != nil {
 		return err
 	}
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if len(refused) == 0 {
-		b.reviewer = nil
-		delete(all.partial, b.key)
+	b.reviewer = kept
+	if kept == nil {
+		all.dropPartial(b.key)
 	} else {
-		b.reviewer, all.partial[b.key] = by, b
+		all.partial[b.key] = b
 	}
 	return nil
+}
+
+// keepPartial reports whether there is room for the partial kinds, and for more. The caller holds the lock.
+func (all *bindings) keepPartial(more int64) bool {
+	bytes := leftOutBytes + more
+	for _, b := range all.partial {
+		bytes += b.bytes + b.reviewer.bytes
+	}
+	return all.book.Room.Keep("left out", bytes)
+}
+
+func (all *bindings) dropPartial(key digest) {
+	if all.partial[key] != nil {
+		delete(all.partial, key)
+		all.keepPartial(0)
+	}
 }
 
 // run lets a namespace join the open watches once it is bound, until ctx ends.
@@ -282,7 +325,7 @@ func (all *bindings) reviewAgain(ctx context.Context, b *binding) {
 	by := b.reviewer
 	unused := b.reads == 0 && time.Since(b.lastRead) > reviewFor
 	if unused {
-		delete(all.partial, b.key)
+		all.dropPartial(b.key)
 		all.recent.Remove(b.key)
 		_ = all.book.SetLeftOut(b.leftOut(nil).Key, 0) // leaving nothing out never fails
 	}

@@ -26,7 +26,7 @@ func New(book *barrier.Book) *Merger {
 
 // Sibling is New for another cluster, whose reads draw on the same budgets.
 func (m *Merger) Sibling(book *barrier.Book) *Merger {
-	return &Merger{Feeds: m.Feeds.Sibling(), Book: book, bindings: newBindings(book), ahead: m.ahead}
+	return &Merger{Feeds: m.Feeds.Sibling(book.Room), Book: book, bindings: newBindings(book), ahead: m.ahead}
 }
 
 // Run asks again about the namespaces that are left out, until ctx ends. It then ends the feeds.

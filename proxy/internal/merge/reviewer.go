@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,15 +21,38 @@ import (
 const reviewTimeout = 30 * time.Second
 
 // reviewer asks the apiserver whether it would serve the slices of one kind of
-// read. It holds nothing of the request that it was made for.
+// read.
 type reviewer struct {
 	send    wire.Sender
 	request authz.Request
 	slices  []authz.Slice
+	// bytes is about what it takes, if it is from toKeep.
+	bytes int64
 }
 
 func newReviewer(r *Read) *reviewer {
 	return &reviewer{send: r.Lasting, request: *r.Request, slices: r.Slices}
+}
+
+// toKeep returns a copy that holds nothing of the request that by was made for,
+// whose strings are cut from its URL.
+func (by *reviewer) toKeep() *reviewer {
+	const reviewerBytes, sliceBytes = 2 << 10, 384
+	kept := &reviewer{send: by.send, request: by.request, slices: slices.Clone(by.slices)}
+	kept.bytes = reviewerBytes + sliceBytes*int64(len(by.slices))
+	own := func(texts ...*string) {
+		for _, text := range texts {
+			*text = strings.Clone(*text)
+			kept.bytes += int64(len(*text))
+		}
+	}
+	req := &kept.request
+	own(&req.Verb, &req.APIGroup, &req.APIVersion, &req.Resource, &req.Name)
+	for i := range kept.slices {
+		slice := &kept.slices[i]
+		own(&slice.Name, &slice.Labels, &slice.Fields)
+	}
+	return kept
 }
 
 // all returns the positions of the slices to ask about. A passthrough member
