@@ -63,15 +63,15 @@ func (r *recorder) noteApprovals(d *authz.Decision) {
 	r.annotateApprovals(r.approvals)
 }
 
-// standInBasis returns, as a decision, the membership under which Gatehouse answers by itself.
-func (dr *decider) standInBasis(standIn *authz.Grant, now time.Time) *authz.Decision {
-	var basis authz.Decision
+// standInDecision returns, as a decision, the membership under which Gatehouse answers by itself.
+func (dr *decider) standInDecision(standIn *authz.Grant, now time.Time) *authz.Decision {
+	var d authz.Decision
 	for _, m := range dr.policy.Memberships(dr.caller, now) {
 		if m.Grant == standIn {
-			basis.Options = append(basis.Options, authz.Option{Membership: m})
+			d.Options = append(d.Options, authz.Option{Membership: m})
 		}
 	}
-	return &basis
+	return &d
 }
 
 func (r *recorder) annotateApprovals(ids []string) {

@@ -213,7 +213,7 @@ func (s *requestState) decide(now time.Time) error {
 	s.record.Allowed = true
 	s.record.noteApprovals(&s.decision.Decision)
 	if s.decision.standIn != nil {
-		s.record.noteApprovals(decider.standInBasis(s.decision.standIn, now))
+		s.record.noteApprovals(decider.standInDecision(s.decision.standIn, now))
 	}
 	s.record.runAs(s.decision.Grant(), &s.sender)
 	return nil
