@@ -125,6 +125,51 @@ func TestWhoCanDiffAndReplayAgreeWithWhatIsServed(t *testing.T) {
 	}
 }
 
+func inCluster(s Side) Side {
+	s = withRoles(s)
+	s.Policy = s.Policy.WithNamespaces(randompolicy.Labelled("n"))
+	return s
+}
+
+// The apiserver's RBAC is taken to give a passthrough member everything.
+func TestWhoCanAndDiffCoverSelectorsAndPassthrough(t *testing.T) {
+	t.Parallel()
+	now, changed := time.Now(), map[string]int{}
+	for seed := range uint64(60) {
+		r := rand.New(rand.NewPCG(seed, 3))
+		choices := randompolicy.New(r)
+		oldText, newText := choices.OpenText("n"), choices.Edited(r).OpenText("n")
+		offline := authtest.Must(Compare(sideOf(t, oldText), sideOf(t, newText), scopeOf, now))
+		before, after := inCluster(sideOf(t, oldText)), inCluster(sideOf(t, newText))
+		report := authtest.Must(Compare(before, after, scopeOf, now))
+		for _, probe := range randompolicy.Probes("n") {
+			entries := after.Policy.WhoCan(probe.Request(), now)
+			for _, id := range randompolicy.Callers() {
+				was, is := serves(t, before.Policy, id, probe, now), serves(t, after.Policy, id, probe, now)
+				fail := func(what string) {
+					t.Fatalf("seed %d, %v, %s: served before %t and after %t, but %s\nOLD%s\nNEW%s", seed, id, probe, was, is, what, oldText, newText)
+				}
+				if randompolicy.Promised(entries, id, probe) != is {
+					fail("who-can says otherwise")
+				}
+				if was == is {
+					continue
+				}
+				changed[probe.Object.GetNamespace()]++
+				if !randompolicy.Reported(report.Access, is, id, probe) {
+					fail("diff does not report it:\n" + report.Text())
+				}
+				if !randompolicy.Reported(offline.Access, is, id, probe) {
+					fail("diff without the cluster does not report it:\n" + offline.Text())
+				}
+			}
+		}
+	}
+	if onlySelected := "n4"; changed[onlySelected] < 100 {
+		t.Errorf("too few answers changed in a namespace that no tenant lists: %v", changed)
+	}
+}
+
 func TestNothingDiffersInAReorderedOrReformattedPolicy(t *testing.T) {
 	t.Parallel()
 	now := time.Now()

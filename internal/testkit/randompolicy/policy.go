@@ -30,7 +30,16 @@ func (c Choices) Edited(r *rand.Rand) Choices {
 // Text returns the Tenants, Profiles and Guards, for the source corp. Their
 // namespaces start with prefix. With shuffle, everything is in another order.
 func (c Choices) Text(prefix string, shuffle *rand.Rand) string {
-	w := &writer{choices: c[:], shuffle: shuffle}
+	return (&writer{choices: c[:], shuffle: shuffle}).policy(prefix)
+}
+
+// OpenText is Text with tenants whose access only the cluster can settle: they
+// may select the namespaces of Labelled, or be passthrough.
+func (c Choices) OpenText(prefix string) string {
+	return (&writer{choices: c[:], open: true}).policy(prefix)
+}
+
+func (w *writer) policy(prefix string) string {
 	documents := []string{
 		w.document("Profile", "p", "rules: "+w.list(w.rule(), w.rule())),
 		w.document("Profile", "q", "rules: "+w.list(w.rule(), w.rule())),
@@ -45,6 +54,7 @@ func (c Choices) Text(prefix string, shuffle *rand.Rand) string {
 type writer struct {
 	choices []int
 	shuffle *rand.Rand
+	open    bool
 }
 
 func (w *writer) pick(options ...string) string {
@@ -108,25 +118,38 @@ func (w *writer) guard(name string) string {
 }
 
 func (w *writer) tenant(name string) string {
+	var selector, passthrough string
+	if w.open {
+		selector = w.pick("", "namespaceSelector: {matchLabels: {team: red}}", "namespaceSelector: {matchLabels: {team: green}}",
+			"namespaceSelector: {matchExpressions: [{key: team, operator: In, values: [red, green]}]}")
+		passthrough = w.pick("", "", "", `passthrough: {usernamePrefix: "`+name+`:"}`)
+	}
 	namespaces := w.words("namespaces", "NS1", "NS1 NS2", "NS3", "NS1 NS3", `"*"`)
-	return w.document("Tenant", name,
-		namespaces,
-		w.words("skipGuards", "", "", "small", "small blue"),
-		w.pick("", "", "", "", "", "suspended: true"),
-		"params: {"+w.words("v", "x", "y", "x y")+"}",
-		"members: "+w.list(w.member(namespaces), w.member(namespaces)),
-	)
+	skipGuards := w.words("skipGuards", "", "", "small", "small blue")
+	suspended := w.pick("", "", "", "", "", "suspended: true")
+	params := "params: {" + w.words("v", "x", "y", "x y") + "}"
+	members := "members: " + w.list(w.member(namespaces, passthrough == ""), w.member(namespaces, passthrough == ""))
+	if strings.Contains(namespaces, "*") || passthrough != "" {
+		selector = ""
+	}
+	if passthrough != "" {
+		params = ""
+	}
+	return w.document("Tenant", name, namespaces, skipGuards, suspended, params, members, selector, passthrough)
 }
 
-func (w *writer) member(tenantNamespaces string) string {
+func (w *writer) member(tenantNamespaces string, hasProfile bool) string {
 	own := w.words("namespaces", "", "", "NS1", `"NS1*"`)
+	subject := w.pick("user: alice", "user: bob", "group: devs", "user: alice, group: ops", "claims: {ref: main}", "everyone: true")
+	profile := "profile: " + w.pick("p", "q", "p", "q", "view", "edit")
 	if !strings.Contains(tenantNamespaces, "NS1") {
 		own = ""
 	}
+	if !hasProfile {
+		own, profile = "", ""
+	}
 	return w.mapping(
-		"source: corp", own,
-		w.pick("user: alice", "user: bob", "group: devs", "user: alice, group: ops", "claims: {ref: main}", "everyone: true"),
-		"profile: "+w.pick("p", "q", "p", "q", "view", "edit"),
+		"source: corp", own, subject, profile,
 		w.pick("", "", "", "expires: 2020-01-01", "expires: 2999-01-01"),
 		w.pick("", "", "", "", "", "onRequest: {maxDuration: 1h, approvers: [{source: corp, group: leads}]}"),
 	)

@@ -5,7 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"gatehouse.dev/gatehouse/authn"
 	"gatehouse.dev/gatehouse/authz"
@@ -24,6 +26,16 @@ func Callers() []*authn.Identity {
 // Namespaces are those of the policies, and one that none names.
 func Namespaces(prefix string) []string {
 	return []string{prefix + "1", prefix + "2", prefix + "3", prefix + "4"}
+}
+
+// Labelled returns Namespaces as a cluster has them.
+func Labelled(prefix string) map[string]*metav1.ObjectMeta {
+	labelled := map[string]*metav1.ObjectMeta{}
+	teams := []string{"red", "green", "none", "red"}
+	for i, name := range Namespaces(prefix) {
+		labelled[name] = &metav1.ObjectMeta{Name: name, Labels: map[string]string{"team": teams[i]}}
+	}
+	return labelled
 }
 
 // Probe is a request about one object. A create is of a Secret that does not
@@ -81,6 +93,9 @@ func Promised(entries []authz.Access, id *authn.Identity, p Probe) bool {
 		if isLabel {
 			return p.Object.GetLabels()["k"] != label
 		}
+		if strings.HasPrefix(condition, "the apiserver") {
+			return false
+		}
 		name := strings.Split(condition, `"`)[1] // of a check or a guard
 		return name != "escapes" && p.Object.GetAnnotations()[name] == ""
 	}
@@ -98,13 +113,27 @@ func covers(list []string, word string) bool {
 	})
 }
 
+// reaches also reads a stand-in such as n1*[team=red], for a namespace of Labelled.
+func reaches(list []string, namespace string) bool {
+	isSelected := func(entry string) bool {
+		start, text, isStandIn := strings.Cut(strings.TrimSuffix(entry, "]"), "*[")
+		selector, err := labels.Parse(text)
+		if !isStandIn || err != nil {
+			return false
+		}
+		prefix := namespace[:len(namespace)-1]
+		return strings.HasPrefix(namespace, start) && selector.Matches(labels.Set(Labelled(prefix)[namespace].Labels))
+	}
+	return covers(list, namespace) || slices.ContainsFunc(list, isSelected)
+}
+
 // Reported says whether some gain, or some loss, is of the caller's and takes in the request.
 func Reported(differences []authz.Difference, gains bool, id *authn.Identity, p Probe) bool {
 	name := p.Object.GetName()
 	takesIn := func(part authz.Part) bool {
 		forName := (len(part.Names) == 0 || slices.Contains(part.Names, name)) && !slices.Contains(part.Except, name)
 		forRequest := slices.Contains(part.Verbs, p.Verb) && covers(part.Resources, p.Resource) && forName
-		return covers(part.Namespaces, p.Object.GetNamespace()) && (part.Whole || forRequest)
+		return reaches(part.Namespaces, p.Object.GetNamespace()) && (part.Whole || forRequest)
 	}
 	return slices.ContainsFunc(differences, func(d authz.Difference) bool {
 		return d.Gains == gains && matches(d.Subject, id) && slices.ContainsFunc(d.Parts, takesIn)
