@@ -55,6 +55,8 @@ func (c *Conn) Started() bool { return c.started.Load() }
 
 // Start begins to join writes. One that is under way finishes as it began.
 func (c *Conn) Start() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if !c.started.Swap(true) {
 		_ = c.Conn.SetWriteDeadline(time.Time{}) // it fails only once closed
 	}
@@ -151,12 +153,13 @@ func (c *Conn) flush() {
 
 // SetWriteDeadline bounds a Write's wait for room. Queued bytes are not bound by it.
 func (c *Conn) SetWriteDeadline(deadline time.Time) error {
-	if !c.started.Load() {
-		return c.Conn.SetWriteDeadline(deadline)
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.deadline = deadline
+	// Under the lock, so that no deadline reaches the connection after Start has cleared it.
+	if !c.started.Load() {
+		return c.Conn.SetWriteDeadline(deadline)
+	}
 	c.wake()
 	return nil
 }

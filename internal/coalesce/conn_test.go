@@ -6,6 +6,9 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -79,4 +82,40 @@ func TestAFailedWriteShowsInTheNext(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
+}
+
+// overtaken lets other goroutines run before a write deadline takes effect.
+type overtaken struct {
+	net.Conn
+	meanwhile func()
+	deadline  atomic.Pointer[time.Time]
+}
+
+func (c *overtaken) SetWriteDeadline(deadline time.Time) error {
+	if !deadline.IsZero() {
+		c.meanwhile()
+		for range 10000 {
+			runtime.Gosched()
+		}
+	}
+	c.deadline.Store(&deadline)
+	return nil
+}
+
+// net/http's server writes its first frame, under a deadline, while its ConnState hook runs.
+func TestADeadlineThatIsSetDuringStartCanBeLifted(t *testing.T) {
+	raw := &overtaken{}
+	conn := &Conn{Conn: raw}
+	var starting sync.WaitGroup
+	raw.meanwhile = func() { starting.Go(conn.Start) }
+
+	set := conn.SetWriteDeadline(time.Now().Add(time.Minute))
+	starting.Wait()
+	lifted := conn.SetWriteDeadline(time.Time{})
+	if err := errors.Join(set, lifted); err != nil {
+		t.Fatal(err)
+	}
+	if left := raw.deadline.Load(); !left.IsZero() {
+		t.Errorf("the connection beneath fails at its first write after %v", left)
+	}
 }
