@@ -248,6 +248,10 @@ type eventReader[T Object] struct {
 	decode  func([]byte) (T, error)
 }
 
+// errWatchHung is for a watch that the server did not end in time. It may have
+// held events back, and so might one that resumed it.
+var errWatchHung = errors.New("a watch did not end when it should have")
+
 // next returns io.EOF if the watch has ended and another can resume it.
 func (r *eventReader[T]) next() (watch.EventType, T, error) {
 	var (
@@ -265,6 +269,9 @@ func (r *eventReader[T]) next() (watch.EventType, T, error) {
 		return r.decoder.Decode(&json.RawMessage{})
 	})
 	if err != nil {
+		if errors.Is(r.ctx.Err(), context.DeadlineExceeded) {
+			return "", object, errWatchHung
+		}
 		if r.ctx.Err() != nil || utilnet.IsProbableEOF(err) || errors.Is(err, io.ErrUnexpectedEOF) {
 			err = io.EOF
 		}

@@ -34,8 +34,10 @@ func Follow[T Object, V any](ctx context.Context, collection Collection[T], conv
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
 		m := &mirror[T, V]{collection: collection, convert: convert, wake: make(chan struct{}, 1)}
 		err := m.run(ctx, func(values map[string]V) { changed(values, nil) })
-		tooOld := apierrors.IsResourceExpired(err) || apierrors.IsGone(err)
-		if err != nil && !tooOld && ctx.Err() == nil {
+		// These ask only for a new list. If they end a list, the copy stays behind.
+		cannotResume := apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || errors.Is(err, errWatchHung)
+		listMends := cannotResume && m.values != nil
+		if err != nil && !listMends && ctx.Err() == nil {
 			changed(nil, err)
 		}
 	}, listInterval, listJitter, false)
@@ -53,7 +55,8 @@ type mirror[T Object, V any] struct {
 	// copy with those would show the damaged object as absent or unchanged.
 	damaged bool
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// values is nil until the list has been read.
 	values map[string]V
 }
 

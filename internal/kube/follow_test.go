@@ -144,9 +144,28 @@ func TestFollowAppliesEventsAndResumesWithoutAList(t *testing.T) {
 		s.want("map[b:7]")
 		events.Close()
 		s.watch("9")
-		s.watch("9") // the server never ended the one before
 		s.want()
 	})
+}
+
+func TestFollowDoesNotRestOnWatchesThatHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := following(t)
+		s.list("5", object("a", "1"))
+		s.watch("5") // the server sends nothing, and never ends it
+		s.list("9")
+		s.want("map[a:1]", "map[]")
+	})
+}
+
+func TestFollowReportsAListThatIsGone(t *testing.T) {
+	for _, reason := range []string{"Gone", "Expired"} {
+		synctest.Test(t, func(t *testing.T) {
+			s := following(t)
+			(<-s.calls).answer(http.StatusGone, strings.NewReader(status(http.StatusGone, reason)))
+			s.want("error: " + reason)
+		})
+	}
 }
 
 func TestFollowListsAgainInSilenceWhenItsVersionIsTooOld(t *testing.T) {
