@@ -73,7 +73,7 @@ func (p *Policy) Everywhere() *Policy {
 		return p
 	}
 	all := *p.fleet.everywhere()
-	all.approvals = p.approvals
+	all.approvals, all.unconfirmed = p.approvals, p.unconfirmed
 	return &all
 }
 

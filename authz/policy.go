@@ -53,6 +53,8 @@ type Policy struct {
 	roles     map[string]clusterRole
 	// These say what may have changed in the cluster unseen.
 	staleResources, staleNamespaces bool
+	// unconfirmed are the tenants that are left out while their sets' objects cannot be read.
+	unconfirmed set
 }
 
 // Tenants returns the tenants' names, in order.

@@ -53,12 +53,16 @@ func (c *Compiler) Compile(resources Resources) (*Policy, map[*Origin]error) {
 	rejected := maps.Clone(c.rejected)
 	docs := slices.Concat(pointersTo(c.files.Tenants), resources.Tenants)
 	b := newBuilder(c.defs, docs)
+	var unconfirmed []string
 	for _, doc := range docs {
 		t := c.tenants.Get(doc, func() compiledTenant {
 			compiled, problems := c.defs.compileTenant(doc)
 			return compiledTenant{compiled, problems}
 		})
 		first := b.byName[t.name]
+		if doc.Origin.Unconfirmed && first == nil {
+			unconfirmed = append(unconfirmed, t.name)
+		}
 		conflicts := b.conflicts(t.tenant)
 		switch {
 		case doc.Origin.Err != nil:
@@ -74,7 +78,9 @@ func (c *Compiler) Compile(resources Resources) (*Policy, map[*Origin]error) {
 		}
 	}
 	c.tenants.Turn()
-	return b.finish(), rejected
+	p := b.finish()
+	p.unconfirmed = newSet(unconfirmed)
+	return p, rejected
 }
 
 func (c *Compiler) define(resources Resources) {

@@ -40,6 +40,10 @@ func (p *Policy) IsStale(g *Grant) bool {
 	return p.staleNamespaces && !t.namespaces.within(t.listed)
 }
 
+// IsUnconfirmed reports whether a tenant of any cluster is left out only until
+// its set's object can be read. It may then come back as it was.
+func (p *Policy) IsUnconfirmed(tenant string) bool { return p.unconfirmed.has(tenant) }
+
 // holdsStale counts any such grant, since a list without its slices would pass for a whole one.
 func (p *Policy) holdsStale(held []Membership) bool {
 	if !p.staleResources && !p.staleNamespaces {

@@ -30,6 +30,8 @@ type Origin struct {
 	ChosenParams []string
 	// Ending says that the set's object is being deleted.
 	Ending bool
+	// Unconfirmed says that Err is only that the set's object cannot be read.
+	Unconfirmed bool
 }
 
 // Tenant is a set of namespaces and the callers who may work in them.

@@ -243,8 +243,8 @@ func (r *Resource) madeTenant(set *v1.TenantSet) *authz.Tenant {
 			tenant = &made.Tenants[i]
 		}
 	}
-	if r.unconfirmed {
-		tenant.Origin.Err = cmp.Or(tenant.Origin.Err, ErrUnconfirmed)
+	if r.unconfirmed && tenant.Origin.Err == nil {
+		tenant.Origin.Err, tenant.Origin.Unconfirmed = ErrUnconfirmed, true
 	}
 	r.markMade(&tenant.Origin)
 	return tenant

@@ -55,7 +55,7 @@ func (d *Desk) noteLapse(c *known, now time.Time) {
 		c.lapsed = noteTimeUp
 	case d.Revoked(c.Requester.Identity()):
 		c.lapsed = noteRevoked
-	case policy == nil:
+	case policy == nil, policy.IsUnconfirmed(c.Tenant):
 	case len(offersOf(policy, c.Case, now)) > 0:
 		c.wasEligible = true
 	case c.wasEligible:
