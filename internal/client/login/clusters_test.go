@@ -178,6 +178,20 @@ func TestOnlyAWorkloadClustersAddressBorrowsTheLogin(t *testing.T) {
 	wantError(t, err, "gatehouse login "+options.URL)
 }
 
+func TestAServerCannotBorrowTheLoginByCallingItselfACluster(t *testing.T) {
+	f := newFake(t)
+	f.grantIn("alpha")
+	options := f.options(Method{User: "alice", PasswordFile: f.write("password", "secret")})
+	_, err := Login(t.Context(), options, Destination{})
+	check(t, err)
+
+	// Whatever answers there says that it is the cluster of that name.
+	options.Method, options.URL = Method{}, f.URL+"/clusters/another"
+	t.Setenv("KUBERNETES_EXEC_INFO", `{"spec": {"cluster": {"server": "`+options.URL+`"}}}`)
+	_, err = Credential(t.Context(), options)
+	wantError(t, err, `no tenant in a cluster "another"`)
+}
+
 func TestOnlyALoginWithWorkloadClustersGoesOnWithItsSignIn(t *testing.T) {
 	f := newFake(t)
 	resumes := func(method Method, fresh bool) bool {

@@ -39,7 +39,7 @@ func Credential(ctx context.Context, options Options) (*clientauth.ExecCredentia
 			return nil, fmt.Errorf("read KUBERNETES_EXEC_INFO: %w; leave that variable to kubectl", err)
 		}
 	}
-	server, err := connect(ctx, options, request.Spec.Cluster)
+	server, workload, err := connect(ctx, options, request.Spec.Cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -47,6 +47,9 @@ func Credential(ctx context.Context, options Options) (*clientauth.ExecCredentia
 	current, err := a.session(ctx, request.Spec.Interactive, "")
 	if err == nil && a.follow(ctx, current.Token) {
 		current, err = a.session(ctx, request.Spec.Interactive, current.Token)
+	}
+	if err == nil && workload != "" {
+		err = a.checkBorrower(ctx, current, workload)
 	}
 	if err != nil {
 		return nil, err

@@ -53,20 +53,37 @@ func recordedRoute(address string) (*clientauth.Cluster, error) {
 
 // connect reaches the server as the client will. Cluster is nil if the client does not say how.
 // A workload cluster's address stands for its Gatehouse, unless somebody signed in to that very address.
-func connect(ctx context.Context, options Options, cluster *clientauth.Cluster) (*client.Server, error) {
+// Workload is then its name, for checkBorrower.
+func connect(ctx context.Context, options Options, cluster *clientauth.Cluster) (server *client.Server, workload string, err error) {
 	address, err := client.ParseURL(options.URL)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	gatehouse, name := protocol.SplitClusterURL(address)
 	sessions, _ := sessionFiles(address) // opening the slot reports a broken cache
 	if name != "" && len(sessions) == 0 {
-		server, err := connectTo(ctx, gatehouse, options.Trust, cluster)
+		server, err = connectTo(ctx, gatehouse, options.Trust, cluster)
 		if err == nil && servesCluster(ctx, server, name) {
-			return server, nil
+			return server, name, nil
 		}
 	}
-	return connectTo(ctx, address, options.Trust, cluster)
+	server, err = connectTo(ctx, address, options.Trust, cluster)
+	return server, "", err
+}
+
+// checkBorrower has the Gatehouse itself vouch for a workload cluster before its
+// token goes to that address. servesCluster has only the word of whoever answers there.
+func (a *account) checkBorrower(ctx context.Context, current *session, workload string) error {
+	ctx, cancel := context.WithTimeout(ctx, recheckTimeout)
+	defer cancel()
+	who, err := a.confirm(ctx, current)
+	if err != nil {
+		return err
+	}
+	if !reachesOf(who).has(workload) {
+		return fmt.Errorf("you have no tenant in a cluster %q of %s, so its credential is not for that address; `gatehouse whoami` shows those that you have", workload, a.server.URL)
+	}
+	return nil
 }
 
 // servesCluster tells a workload cluster from another Gatehouse which a gateway has put under such a path.
