@@ -203,8 +203,7 @@ func (c *conn) roundTrip(request *http.Request) (*http.Response, error) {
 		c.release()
 		return nil, err
 	}
-	sentWhole := request.Body == nil || request.Body == http.NoBody
-	response.Body = &responseBody{body: response.Body, conn: c, sentWhole: sentWhole}
+	response.Body = &responseBody{body: response.Body, conn: c}
 	return response, nil
 }
 
@@ -213,26 +212,17 @@ type responseBody struct {
 	body     io.ReadCloser
 	conn     *conn
 	released atomic.Bool
-	// The stream is over once the request has been sent and the answer read, both whole.
-	sentWhole bool
-	readWhole atomic.Bool
 }
 
 func (b *responseBody) Read(p []byte) (int, error) {
 	n, err := b.body.Read(p)
 	if err != nil {
-		b.readWhole.Store(errors.Is(err, io.EOF))
 		b.release()
 	}
 	return n, err
 }
 
-// Close leaves a stream that is over to net/http, which clears it away by
-// itself. Its Close would only wait for that.
 func (b *responseBody) Close() error {
-	if b.sentWhole && b.readWhole.Load() {
-		return nil
-	}
 	defer b.release()
 	return b.body.Close()
 }
