@@ -49,7 +49,7 @@ func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
 	if adminListener != nil {
 		group.Go(func() error { return s.serveAdmin(parts, s.sideListener(adminListener), spec) })
 	}
-	api := newHTTPServer(&roomyHandler{s.serveAPI}, spec.Limits, s.Logger)
+	api := newHTTPServer(s, spec.Limits, s.Logger)
 	api.TLSConfig = tlsConfig(s.certificate.GetCertificate, spec.TLS, s.wantsClientCerts)
 	shared := s.shareConnections(api, s.limitConnections(listener))
 	group.Go(func() error { return unlessClosed(api.ServeTLS(shared, "", "")) })
@@ -78,7 +78,9 @@ func (s *server) serve(ctx context.Context, spec config.GatewaySpec) error {
 	}
 }
 
-func (s *server) serveAPI(w http.ResponseWriter, r *http.Request) {
+// ServeHTTP serves the API listener.
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	growStack(0)
 	s.requests.Add(1)
 	defer s.requests.Add(-1)
 	if s.draining.Load() && r.Header.Get("Upgrade") == "" {
