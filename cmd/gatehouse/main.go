@@ -11,10 +11,14 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/google/uuid"
+
 	"gatehouse.dev/gatehouse/internal/printable"
 )
 
 func main() {
+	// Each request gets an audit ID. This is not safe to call once goroutines run.
+	uuid.EnableRandPool()
 	os.Exit(run())
 }
 
