@@ -69,7 +69,7 @@ func (p *Policy) Decide(id *authn.Identity, req Request, now time.Time) Decision
 // refuses is skipped to let the caller's other grants serve the request.
 func (p *Policy) DecideWithout(id *authn.Identity, req Request, now time.Time, skip func(*Grant) bool) Decision {
 	req = req.normalized()
-	held := p.Memberships(id, now)
+	held := p.membershipsIn(make([]Membership, 0, 2), id, now)
 	if len(held) == 0 {
 		held = p.offeredDiscovery(id, &req, now)
 	}

@@ -133,7 +133,11 @@ func (index memberIndex) each(id *authn.Identity, visit func(*member)) {
 // Memberships returns the grants that id holds at a time, in the order in
 // which they are tried.
 func (p *Policy) Memberships(id *authn.Identity, now time.Time) []Membership {
-	var held []Membership
+	return p.membershipsIn(nil, id, now)
+}
+
+// membershipsIn is Memberships into an empty slice, whose room it uses.
+func (p *Policy) membershipsIn(held []Membership, id *authn.Identity, now time.Time) []Membership {
 	p.members.each(id, func(m *member) {
 		membership, holds := p.membership(m, id, now)
 		if holds && p.nameRefusal(m.grant, id.User) == "" {
