@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -46,6 +47,8 @@ func keepHeapFloor(ctx context.Context) {
 // gcPercent lets heapFloor be allocated between two collections. It moves in
 // steps, since each change briefly stops the program.
 func gcPercent(live uint64) int {
-	percent := min(100*heapFloor/max(live, 1), maxGCPercent)
-	return max(int(percent)/minGCPercent*minGCPercent, minGCPercent)
+	const step = 10
+	exact := 100 * heapFloor / float64(max(live, 1))
+	percent := math.Ceil(exact/step) * step
+	return int(min(max(percent, minGCPercent), maxGCPercent))
 }

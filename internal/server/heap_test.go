@@ -30,3 +30,12 @@ func TestTheHeapFloorYieldsToTheMemoryLimit(t *testing.T) {
 		t.Errorf("under a limit of %d bytes the heap may grow by %d", heapFloor/4, got)
 	}
 }
+
+func TestTheHeapMayGrowByItsFloorOrByHalf(t *testing.T) {
+	for live := uint64(4 << 20); live < 200<<20; live += 1 << 20 {
+		headroom, promised := live*uint64(gcPercent(live))/100, max(heapFloor, live/2)
+		if headroom < promised || headroom > promised+live/10 {
+			t.Errorf("with %d MiB live, it may grow by %d MiB", live>>20, headroom>>20)
+		}
+	}
+}
