@@ -31,7 +31,7 @@ func (p *Policy) Baselines() map[string][]*TenantBaseline { return p.baselines }
 // baselinesByNamespace puts a tenant that lists or has made a namespace before
 // those that only select it.
 func baselinesByNamespace(tenants []*tenant) map[string][]*TenantBaseline {
-	baselines := make(map[string][]*TenantBaseline, len(tenants))
+	baselines := map[string][]*TenantBaseline{}
 	for _, first := range []bool{true, false} {
 		for _, t := range tenants {
 			if t.baseline == nil {

@@ -18,6 +18,8 @@ type definitions struct {
 	guardsOn, guardsOff []*guard
 	// warnGuards are those of guardsOn that refuse nothing.
 	warnGuards set
+	// defaultGuardRules are the guards' rules for a tenant that changes nothing about them.
+	defaultGuardRules []*guardRule
 	// stateNamespaces hold Gatehouse's keys. credentialNamespace, if set, is among them.
 	stateNamespaces     set
 	credentialNamespace string
@@ -134,6 +136,11 @@ func (c *compiler) chooseGuards(docs *Documents) {
 			c.guardsOff = append(c.guardsOff, g)
 		} else {
 			c.guardsOn = append(c.guardsOn, g)
+		}
+	}
+	for _, g := range c.guardsOn {
+		if !slices.Contains(c.warnGuards, g.name) {
+			c.defaultGuardRules = append(c.defaultGuardRules, g.defaults...)
 		}
 	}
 }

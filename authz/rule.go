@@ -136,6 +136,12 @@ func (r *rule) matchesPath(req *Request) bool {
 // noNamespace is a label's value that cannot name a namespace.
 const noNamespace = "no.namespace"
 
+// Every grant shares these. Nothing changes them.
+var (
+	listNamespaces = target{[]string{""}, []string{"namespaces"}, []string{"list", "watch"}}
+	getNamespace   = target{[]string{""}, []string{"namespaces"}, []string{"get"}}
+)
+
 // namespaceRules show a tenant its own Namespace objects. One that may yet get
 // some is shown an empty list, so that its informers are there for the first.
 func namespaceRules(t *tenant, p *profile, mayGetSome bool) []*rule {
@@ -146,10 +152,9 @@ func namespaceRules(t *tenant, p *profile, mayGetSome bool) []*rule {
 		}
 		names = set{noNamespace}
 	}
-	core, namespaces := []string{""}, []string{"namespaces"}
-	rules := []*rule{{target: target{core, namespaces, []string{"list", "watch"}}, reach: inCluster, names: names}}
+	rules := []*rule{{target: listNamespaces, reach: inCluster, names: names}}
 	if p != nil && p.clusterRole == "" {
-		rules = append(rules, &rule{target: target{core, namespaces, []string{"get"}}, reach: inTenant})
+		rules = append(rules, &rule{target: getNamespace, reach: inTenant})
 	}
 	return rules
 }

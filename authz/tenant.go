@@ -205,6 +205,10 @@ func (c *tenantCompiler) bindGuards() {
 		}
 		c.use(g.name, g.digest, g.params)
 	}
+	// Most tenants can share one list, which the collector then scans once.
+	if slices.Equal(t.guards, c.defs.defaultGuardRules) {
+		t.guards = slices.Clip(c.defs.defaultGuardRules)
+	}
 }
 
 // refuseChosen is for a param that would let an object's name open what is not the tenant's.
