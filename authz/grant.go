@@ -25,10 +25,14 @@ type Grant struct {
 	identity            Upstream
 	// warned is the twin for which the guards in warn mode hold, if there are any.
 	warned *Grant
-	// viewDigest is worked out when Views first needs it.
-	viewDigest func() digest.Sum
-	// lastLive saves LiveManifests the work for a grant that has not changed.
-	lastLive *atomic.Pointer[liveObjects]
+	known  *knownOfGrant
+}
+
+// knownOfGrant saves Views and LiveManifests the work for a grant that has not changed.
+type knownOfGrant struct {
+	digestOnce sync.Once
+	viewDigest digest.Sum
+	lastLive   atomic.Pointer[liveObjects]
 }
 
 // newGrant gives a profile within those of the tenant's namespaces that only
@@ -37,7 +41,7 @@ func (t *tenant) newGrant(p *profile, only set, profileRules []*rule) *Grant {
 	view := *t
 	view.members, view.grants, view.only = nil, nil, only
 	view.namespaces, view.owned = view.within(t.namespaces), view.within(t.owned)
-	g := &Grant{tenant: &view, profile: p, profileRules: profileRules, lastLive: &atomic.Pointer[liveObjects]{}}
+	g := &Grant{tenant: &view, profile: p, profileRules: profileRules, known: &knownOfGrant{}}
 	if t.selfService != nil && !slices.Contains(t.selfService.Profiles, g.Profile()) {
 		view.selfService, view.owned = nil, nil
 	}
@@ -45,7 +49,6 @@ func (t *tenant) newGrant(p *profile, only set, profileRules []*rule) *Grant {
 		g.identity = Upstream{User: rbacname.TenantUser(t.name), Groups: []string{rbacname.GrantGroup(t.name, p.name), rbacname.ProfileGroup(p.name)}}
 	}
 	g.rules = slices.Concat(profileRules, namespaceRules(&view, p, t.changeable()))
-	g.viewDigest = sync.OnceValue(func() digest.Sum { return view.defs.viewDigest(g) })
 	return g.withWarnedTwin()
 }
 

@@ -55,12 +55,12 @@ type liveObjects struct {
 
 // liveGrants is grants, for those that it has not seen.
 func (m *manifests) liveGrants(alike []*Grant) {
-	last := alike[0].lastLive.Load()
+	last := alike[0].known.lastLive.Load()
 	if last == nil || last.instance != m.instance {
 		fresh := &manifests{instance: m.instance}
 		fresh.grants(alike)
 		last = &liveObjects{m.instance, fresh.objects}
-		alike[0].lastLive.Store(last)
+		alike[0].known.lastLive.Store(last)
 	}
 	m.objects = append(m.objects, last.objects...)
 }

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"gatehouse.dev/gatehouse/authn"
@@ -18,14 +18,13 @@ type member struct {
 	plain, original *member
 	// offerKey and approversKey are set if the member is on request.
 	offerKey, approversKey string
-	// view is worked out when Views first needs it.
-	view func() *memberView
+	// knownView is nil until Views has needed it.
+	knownView atomic.Pointer[memberView]
 }
 
 func newMember(written Member, g *Grant) *member {
 	m := &member{Member: written, grant: g}
 	m.plain = plainMember(m)
-	m.view = sync.OnceValue(m.newView)
 	if m.OnRequest != nil {
 		m.offerKey = offerKeyOf(m)
 		m.approversKey = approversKeyOf(m)

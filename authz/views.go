@@ -71,8 +71,17 @@ type subjectKeys struct{ across, within string }
 
 func keysOf(subject string) subjectKeys { return subjectKeys{acrossKey + subject, withinKey + subject} }
 
-func (m *member) newView() *memberView {
-	return &memberView{keysOf(m.subject()), newViewPart(m.String() + " " + m.grant.viewDigest().String())}
+func (m *member) view() *memberView {
+	if m.knownView.Load() == nil {
+		m.knownView.Store(&memberView{keysOf(m.subject()), newViewPart(m.String() + " " + m.grant.viewDigest().String())})
+	}
+	return m.knownView.Load()
+}
+
+func (g *Grant) viewDigest() digest.Sum {
+	known := g.known
+	known.digestOnce.Do(func() { known.viewDigest = g.tenant.defs.viewDigest(g) })
+	return known.viewDigest
 }
 
 func (p *Policy) addView(parts viewParts, keys subjectKeys, m *member) {

@@ -113,7 +113,7 @@ func (d *decoder) structure(node *yaml.Node, out reflect.Value, path string) {
 	entries := d.entries(node, 0)
 	for _, e := range entries {
 		key := e.key.Value
-		at.keys = append(at.keys, keyLine{key, e.key.Line})
+		at.keys = append(at.keys, newKeyLine(e.key))
 		field, ok := fieldFor(out, key)
 		if key == "spec" && ok {
 			field = specFor(out, entries, field)

@@ -83,7 +83,7 @@ func (d *decoder) header(node *yaml.Node) (Document, bool) {
 	doc := Document{Position: d.position(node), body: &yaml.Node{Kind: yaml.MappingNode, Line: node.Line}}
 	entries := d.entries(node, 0)
 	for _, e := range entries {
-		doc.Position.keys = append(doc.Position.keys, keyLine{e.key.Value, e.key.Line})
+		doc.Position.keys = append(doc.Position.keys, newKeyLine(e.key))
 		switch e.key.Value {
 		case "apiVersion":
 			doc.APIVersion = resolve(e.value).Value

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unique"
+
+	"go.yaml.in/yaml/v3"
 )
 
 // Position is where a mapping stands in a file. The zero value is a value
@@ -19,6 +22,9 @@ type keyLine struct {
 	key  string
 	line int
 }
+
+// newKeyLine shares the key's text, since positions live as long as the policy.
+func newKeyLine(key *yaml.Node) keyLine { return keyLine{unique.Make(key.Value).Value(), key.Line} }
 
 // At returns the position of one of the mapping's keys, or of the mapping
 // itself if that key was not written.
