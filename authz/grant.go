@@ -38,18 +38,27 @@ type knownOfGrant struct {
 // newGrant gives a profile within those of the tenant's namespaces that only
 // matches, or within all of them. In a passthrough tenant p is nil.
 func (t *tenant) newGrant(p *profile, only set, profileRules []*rule) *Grant {
-	view := *t
-	view.members, view.grants, view.only = nil, nil, only
-	view.namespaces, view.owned = view.within(t.namespaces), view.within(t.owned)
-	g := &Grant{tenant: &view, profile: p, profileRules: profileRules, known: &knownOfGrant{}}
-	if t.selfService != nil && !slices.Contains(t.selfService.Profiles, g.Profile()) {
-		view.selfService, view.owned = nil, nil
+	g := &Grant{tenant: t, profile: p, profileRules: profileRules, known: &knownOfGrant{}}
+	lacksSelfService := t.selfService != nil && !slices.Contains(t.selfService.Profiles, g.Profile())
+	if only != nil || lacksSelfService {
+		g.tenant = t.narrowed(only, lacksSelfService)
 	}
 	if p != nil {
 		g.identity = Upstream{User: rbacname.TenantUser(t.name), Groups: []string{rbacname.GrantGroup(t.name, p.name), rbacname.ProfileGroup(p.name)}}
 	}
-	g.rules = slices.Concat(profileRules, namespaceRules(&view, p, t.changeable()))
+	g.rules = slices.Concat(profileRules, namespaceRules(g.tenant, p, t.changeable()))
 	return g.withWarnedTwin()
+}
+
+// narrowed returns the tenant as a grant sees it that has only a part of it.
+func (t *tenant) narrowed(only set, lacksSelfService bool) *tenant {
+	view := *t
+	view.members, view.grants, view.only = nil, nil, only
+	view.namespaces, view.owned = view.within(t.namespaces), view.within(t.owned)
+	if lacksSelfService {
+		view.selfService, view.owned = nil, nil
+	}
+	return &view
 }
 
 // Upstream is the identity that a request is forwarded as.
