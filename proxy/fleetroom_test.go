@@ -67,7 +67,9 @@ func TestWhatIsRememberedOfAClusterStaysInItsOwnersShare(t *testing.T) {
 					advance(10 * time.Millisecond)
 				}
 				room := r.proxy.fleet.list()[0].room
+				room.mu.Lock()
 				room.size = poolBytes
+				room.mu.Unlock()
 				settled := func() int64 {
 					advance(time.Second)
 					r.locked(func() { r.audit = bytes.Buffer{} })
@@ -80,9 +82,11 @@ func TestWhatIsRememberedOfAClusterStaysInItsOwnersShare(t *testing.T) {
 				}
 				r.want(r.get("alice", "/clusters/alpha"+fmt.Sprintf(c.path, c.count)), c.lastCode, "")
 				grown, charged := settled()-before, int64(0)
+				room.mu.Lock()
 				for _, bytes := range room.parts {
 					charged += bytes
 				}
+				room.mu.Unlock()
 				if grown > charged || charged > poolBytes/4 {
 					t.Errorf("the heap grew by %d KiB, and the owner is charged %d KiB", grown>>10, charged>>10)
 				}
