@@ -65,8 +65,8 @@ func oddity(name string) string {
 	return ""
 }
 
-// plainMember returns a copy of m that matches the plain form of a caller.
-// plainMember returns nil for a member whose names are their own plain forms, as nearly all are.
+// plainMember returns a copy of m that matches the plain form of a caller, or nil
+// if m's names are their own plain forms, as nearly all are.
 func plainMember(m *member) *member {
 	plain := &member{Member: m.Member, grant: m.grant, original: m}
 	plain.User, plain.Group = plainForm(m.User), plainForm(m.Group)
